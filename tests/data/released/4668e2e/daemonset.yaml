@@ -1,0 +1,324 @@
+# nodevigil, ready for `kubectl apply -f`. scripts/render-manifest makes this file from charts/nodevigil.
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodevigil
+  namespace: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nodevigil-config
+  namespace: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+immutable: false
+data:
+  config.yaml: |
+    gates:
+    - name: node-health
+      requires:
+      - condition:
+          status: "False"
+          type: KubeletUnhealthy
+      - condition:
+          status: "False"
+          type: ContainerRuntimeUnhealthy
+      - condition:
+          status: "False"
+          type: ReadonlyFilesystem
+      - condition:
+          status: "False"
+          type: XfsShutdown
+      taint:
+        effect: NoSchedule
+        key: nodevigil.io/not-ready
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # Taints and annotations. RBAC cannot say "its own Node": the admission policy does.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  # Conditions.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # Gates that wait for a CSI driver.
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list, watch]
+  # In any namespace, since a pod's incident is an event on that pod too.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodevigil}
+subjects:
+  - {kind: ServiceAccount, name: nodevigil, namespace: nodevigil}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodevigil
+  namespace: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # The slots that cap how many nodes a continuous gate taints at once.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodevigil
+  namespace: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodevigil}
+subjects:
+  - {kind: ServiceAccount, name: nodevigil, namespace: nodevigil}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodevigil
+  namespace: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodevigil
+      app.kubernetes.io/instance: "nodevigil"
+  # An agent that fails soon after its start stops the roll-out.
+  minReadySeconds: 10
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nodevigil
+        app.kubernetes.io/instance: "nodevigil"
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: nodevigil
+      priorityClassName: "system-node-critical"
+      # The agent starts before the CNI and the cluster's DNS do, and on a tainted node.
+      hostNetwork: true
+      dnsPolicy: Default
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: nodevigil
+          image: "nodevigil:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/nodevigil]
+          args:
+            - --config=/etc/nodevigil/config.yaml
+            - --host-root=/host
+            - --state-dir=/var/lib/nodevigil
+            - --port=20266
+            - "--prometheus-address=0.0.0.0"
+            - --prometheus-port=20267
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - {name: metrics, containerPort: 20267}
+          # Patient, because a node in trouble is slow and a restart would not help it.
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: 20266, path: /healthz}
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 4
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: 20266, path: /readyz}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 64Mi
+            requests:
+              cpu: 5m
+              memory: 16Mi
+          securityContext:
+            # Only a privileged container may open /dev/kmsg.
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/nodevigil, readOnly: true}
+            # Unmounts propagate in, so that this mount pins no pod's volume.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: kmsg, mountPath: /dev/kmsg, readOnly: true}
+            - {name: state, mountPath: /var/lib/nodevigil}
+      volumes:
+        - name: config
+          configMap: {name: nodevigil-config}
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: kmsg
+          hostPath: {path: /dev/kmsg, type: CharDevice}
+        - name: state
+          hostPath: {path: "/var/lib/nodevigil", type: DirectoryOrCreate}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes, nodes/status]
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:nodevigil:nodevigil'
+  variables:
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: changedAnnotations
+      expression: >-
+        variables.annotations.filter(key, variables.annotations[?key] != variables.oldAnnotations[?key]) +
+        variables.oldAnnotations.filter(key, !(key in variables.annotations))
+    - name: taints
+      expression: object.spec.?taints.orValue([])
+    - name: oldTaints
+      expression: oldObject.spec.?taints.orValue([])
+    - name: addedTaints
+      expression: variables.taints.filter(taint, !(taint in variables.oldTaints))
+    - name: removedTaints
+      expression: variables.oldTaints.filter(taint, !(taint in variables.taints))
+    - name: conditions
+      expression: object.status.?conditions.orValue([])
+    - name: oldConditions
+      expression: oldObject.status.?conditions.orValue([])
+  # Without `reason: Forbidden` a denial is a 422, which the agent would take for a lost race.
+  validations:
+    - message: an agent may change only the Node that its pod runs on
+      reason: Forbidden
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('') == object.metadata.name
+    - message: an agent may not change labels, owners or finalizers
+      reason: Forbidden
+      expression: >-
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers
+    - message: an agent may change only annotations under nodevigil.io/
+      reason: Forbidden
+      expression: variables.changedAnnotations.all(key, key.startsWith('nodevigil.io/'))
+    - message: only an operator may set nodevigil.io/clear or change nodevigil.io/override
+      reason: Forbidden
+      expression: >-
+        variables.changedAnnotations.all(key,
+          key != 'nodevigil.io/override' && !(key == 'nodevigil.io/clear' && key in variables.annotations))
+    - message: an agent may change nothing in spec but taints
+      reason: Forbidden
+      expression: >-
+        [dyn(object.spec), dyn(oldObject.spec)].all(spec, spec.all(field,
+          field == 'taints' || dyn(object.spec)[?field] == dyn(oldObject.spec)[?field]))
+    # Other prefixes in Kubernetes' domains, such as the cluster autoscaler's, are meant for startup taints.
+    - message: an agent may not change Kubernetes' own taints
+      reason: Forbidden
+      expression: >-
+        (variables.addedTaints + variables.removedTaints).all(taint,
+          !taint.key.matches('^(node|node-role|node[.]cloudprovider)[.]kubernetes[.]io/'))
+    - message: an agent may not add a NoExecute taint
+      reason: Forbidden
+      expression: variables.addedTaints.all(taint, taint.effect != 'NoExecute')
+    - message: an agent may change nothing in status but conditions
+      reason: Forbidden
+      expression: >-
+        [dyn(object.status), dyn(oldObject.status)].all(status, status.all(field,
+          field == 'conditions' || dyn(object.status)[?field] == dyn(oldObject.status)[?field]))
+    - message: an agent may not change the kubelet's conditions
+      reason: Forbidden
+      expression: >-
+        ['Ready', 'MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable'].all(name,
+          variables.conditions.filter(c, c.type == name) == variables.oldConditions.filter(c, c.type == name))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodevigil
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: nodevigil
+  validationActions: [Deny]
