@@ -7,12 +7,12 @@ use jiff::{Timestamp, tz::TimeZone};
 use crate::{
     config,
     detect::{
-        kernel::{self, cgroup, saved::SavedLog},
+        kernel::{self, saved::SavedLog},
         kmsg,
         logs::journal,
         matcher::Matcher,
     },
-    host::{self, Host},
+    host::{self, Host, cgroup},
     model::{
         line_format::LineFormat,
         plan::{JournalFilter, Place},

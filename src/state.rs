@@ -1,20 +1,27 @@
 //! All that the agent knows, moved on by one input at a time. No I/O, no await.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use crate::{
     gates::{Facts, Gates},
     model::{
+        check::{Check, NO_KUBELET},
         condition::{Condition, Status},
         event::Notice,
+        finding::Finding,
         input::{Input, LogBatch},
         node::{CsiDriver, Desired, DesiredConditions, Node, annotation},
-        plan::{Plan, Probe},
+        plan::{Plan, Probe, Task},
         pod::PodInput,
         record::Arrival,
+        rule::RuleId,
         time::{Boot, Now},
     },
-    pods::Pods,
+    pods::{MirrorMemory, Pods},
     problems::{Problems, Saved, Unsaved},
 };
 
@@ -46,6 +53,11 @@ pub struct State {
     has_adopted: bool,
     /// The clear annotation that has been acted on, until it leaves the Node.
     cleared: Option<String>,
+    /// The last findings of the checks that have found no kubelet, each with whether it is taken in.
+    without_kubelet: BTreeMap<RuleId, (Finding, bool)>,
+    /// Whether a kubelet has written the Node although a check has found none.
+    kubelet_is_hidden: bool,
+    saved_mirrors: MirrorMemory,
     next_save: Duration,
     phase: Phase,
 }
@@ -56,6 +68,8 @@ pub struct Reloads {
     pub failed: u64,
     /// Why the config on disk is not the one in use.
     pub error: Option<String>,
+    /// Whether the config on disk has been refused ever since the start.
+    pub never_loaded: bool,
 }
 
 #[derive(Debug)]
@@ -83,6 +97,12 @@ enum Phase {
 }
 
 impl State {
+    /// Takes note that the agent starts on a stand-in for the config on disk.
+    pub fn start_refused(&mut self, error: String, now: Now) {
+        self.reloads.never_loaded = true;
+        self.reload(Err(error), now);
+    }
+
     pub fn new(plan: Arc<Plan>, setting: Setting, saved: Option<Saved>, now: Now) -> Self {
         let Setting {
             node_name,
@@ -90,8 +110,15 @@ impl State {
             reads_cluster,
             sends_events,
         } = setting;
+        let saved_mirrors = (saved.as_ref())
+            .filter(|saved| saved.is_of(&node_name, &boot.id))
+            .map(|saved| saved.mirrors.clone())
+            .unwrap_or_default();
         let mut state = Self {
-            pods: Pods::default(),
+            pods: Pods::with_memory(saved_mirrors.clone()),
+            saved_mirrors,
+            without_kubelet: BTreeMap::new(),
+            kubelet_is_hidden: false,
             problems: Problems::new(&plan, &node_name, boot.clone(), saved, sends_events, now),
             gates: Gates::default(),
             reloads: Reloads::default(),
@@ -102,11 +129,7 @@ impl State {
                 NodeSight::Missing
             },
             drivers: None,
-            start: Some(Start {
-                until: now.uptime + START_WAIT,
-                awaits_pods: plan.pods.api,
-                deferred: VecDeque::new(),
-            }),
+            start: Some(Start::new(plan.pods.api, now)),
             has_adopted: false,
             cleared: None,
             next_save: now.uptime,
@@ -138,10 +161,18 @@ impl State {
     pub fn step(&mut self, input: Input, now: Now) {
         self.take(input, now);
         self.finish_starting(now);
+        self.expect_kubelet(now);
         self.problems.tick(now);
+        if let Some(rule) = self.pods.awaited_rule() {
+            self.problems.await_result(&rule, now);
+        }
         let kubelet_healthy = self.is_kubelet_healthy();
         if let Some(findings) = self.pods.review(kubelet_healthy, now) {
             self.problems.take_poll(&findings, &self.pods, now);
+        }
+        if *self.pods.memory() != self.saved_mirrors {
+            self.saved_mirrors.clone_from(self.pods.memory());
+            self.problems.mark(Unsaved::Progress);
         }
         self.heed_node(now);
         self.step_gates(now);
@@ -160,7 +191,22 @@ impl State {
                 self.take_deferred(now);
                 self.problems.log_failed(&log, &error, now);
             }
-            Input::Polled(findings) => self.problems.take_poll(&findings, &self.pods, now),
+            Input::Polled(mut findings) => {
+                for finding in &findings {
+                    self.without_kubelet.remove(&finding.rule);
+                }
+                let unfound = findings.extract_if(.., |finding| finding.subject.key == NO_KUBELET);
+                (self.without_kubelet).extend(unfound.map(|it| (it.rule.clone(), (it, false))));
+                self.problems.take_poll(&findings, &self.pods, now);
+            }
+            Input::Judged {
+                rule,
+                key,
+                ownership,
+            } => self.problems.take_judgement(&rule, &key, ownership, now),
+            Input::MountTable(findings) => {
+                self.problems.take_mount_table(&findings, &self.pods, now);
+            }
             Input::Recovered { rule, key } => self.problems.recover(&rule, &key, now),
             Input::Pods(input) => {
                 if let (Some(start), PodInput::ApiListed { .. } | PodInput::ApiLost) =
@@ -201,9 +247,18 @@ impl State {
             Ok(plan) => {
                 tracing::info!("reloaded the config");
                 self.reloads.succeeded += 1;
-                self.reloads.error = None;
+                (self.reloads.error, self.reloads.never_loaded) = (None, false);
+                // The config's own conditions are still to be taken over from the Node.
+                if self.plan.config_pending {
+                    self.has_adopted = false;
+                    self.start.get_or_insert_with(|| Start::new(false, now));
+                }
                 self.problems.configure(&plan, now);
                 self.pods.configure(&plan.pods, now);
+                // The pods so far may be from a cache that lags. The watch starts again for the gates.
+                if plan.gates_need_pods() && !self.plan.gates_need_pods() {
+                    self.pods.step(PodInput::ApiLost, now);
+                }
                 self.gates.configure(&plan.gates);
                 if !plan.needs_csi_node() {
                     self.drivers = None;
@@ -212,10 +267,15 @@ impl State {
             }
             Err(error) => {
                 let mistakes = error.replace('\n', "; ");
+                let stand_in = if self.plan.config_pending {
+                    "only the built-in detectors run, and no gate acts"
+                } else {
+                    "the last good config stays in use"
+                };
                 let notice = Notice {
                     warning: true,
                     reason: "ConfigRefused",
-                    message: format!("the last good config stays in use: {mistakes}"),
+                    message: format!("{stand_in}: {mistakes}"),
                 };
                 self.problems.notify(&notice, now);
                 self.reloads.failed += 1;
@@ -244,6 +304,22 @@ impl State {
             .flat_map(|start| start.deferred.drain(..))
         {
             self.problems.take_batch(&batch, &self.pods, now);
+        }
+    }
+
+    /// A check that finds no kubelet does not apply, unless the Node shows that there is one.
+    fn expect_kubelet(&mut self, now: Now) {
+        if self.node().is_some_and(|node| node.has_kubelet()) {
+            for rule in std::mem::take(&mut self.without_kubelet).keys() {
+                self.kubelet_is_hidden = true;
+                self.problems.await_result(rule, now);
+            }
+        } else if !matches!(self.node, NodeSight::Awaited) {
+            for (finding, is_taken) in self.without_kubelet.values_mut() {
+                if !std::mem::replace(is_taken, true) {
+                    (self.problems).take_poll(std::slice::from_ref(finding), &self.pods, now);
+                }
+            }
         }
     }
 
@@ -279,6 +355,15 @@ impl State {
     }
 
     fn step_gates(&mut self, now: Now) {
+        if self.plan.config_pending {
+            return;
+        }
+        // With no health port to ask, the control plane's word is all that tells of a dead kubelet.
+        let is_silent = (self.node().and_then(|node| node.condition("Ready")))
+            .is_some_and(|ready| ready.status == Status::Unknown);
+        let unchecked = (self.plan.rules.iter())
+            .find(|rule| is_silent && *rule.detector == *"kubelet")
+            .and_then(|rule| rule.condition.as_deref());
         let pods = self
             .pods
             .api()
@@ -289,7 +374,8 @@ impl State {
             if self.start.is_some() {
                 Some(Status::Unknown)
             } else {
-                self.problems.status(kind)
+                let silence = (unchecked == Some(kind)).then_some(Status::Unknown);
+                self.problems.status_for_gates(kind).or(silence)
             }
         };
         let facts = Facts {
@@ -301,8 +387,6 @@ impl State {
             pods: pods.as_deref(),
             drivers: self.drivers.as_deref(),
             own_condition: &own_condition,
-            answers: &[],
-            leftovers: &[],
         };
         for notice in self.gates.step(facts, &self.boot, now) {
             self.problems.notify(&notice, now);
@@ -330,6 +414,11 @@ impl State {
     }
 
     pub fn desired(&self) -> Desired {
+        let is_pending = self.plan.config_pending;
+        let of_the_config = (self.node().filter(|_| is_pending).into_iter())
+            .flat_map(|node| node.own_types())
+            .filter(|kind| !self.plan.has_condition(kind));
+        let of_the_config: Vec<_> = of_the_config.collect();
         Desired {
             based_on: self
                 .node()
@@ -338,11 +427,13 @@ impl State {
             conditions: self.has_adopted.then(|| DesiredConditions {
                 problems: self.problems.conditions().cloned().collect(),
                 gates: self.gates.conditions().cloned().collect(),
-                undecided: self.problems.undecided(),
-                gate_taints: self.gates.taint_keys(),
+                keeps_boot_id: !of_the_config.is_empty(),
+                undecided: [self.problems.undecided(), of_the_config].concat(),
+                cleared_lines: self.problems.cleared.annotation(),
                 cleared: self.cleared.is_some(),
             }),
             taints: self.gates.change.clone(),
+            gate_taints: (self.has_adopted && !is_pending).then(|| self.gates.taint_keys()),
             awaits_operator: self.problems.holds_logged_problem() || !self.plan.gates.is_empty(),
             flush: self.phase != Phase::Running,
         }
@@ -354,11 +445,19 @@ impl State {
 
     /// All that should be polled now.
     pub fn probes(&self) -> Vec<Probe> {
-        self.plan
-            .probes
-            .iter()
-            .cloned()
-            .chain(self.problems.rechecks())
+        let with_what_the_node_shows = |probe: &Probe| {
+            let mut probe = probe.clone();
+            if let Task::Check(
+                Check::Kubelet { registered, .. } | Check::Runtime { registered, .. },
+            ) = &mut probe.task
+            {
+                *registered = self.kubelet_is_hidden;
+            }
+            probe
+        };
+        (self.plan.probes.iter())
+            .map(with_what_the_node_shows)
+            .chain(self.problems.probes())
             .chain(self.gates.probes())
             .collect()
     }
@@ -373,7 +472,9 @@ impl State {
             return None;
         }
         (self.problems.unsaved, self.next_save) = (Unsaved::Nothing, now.uptime + SAVE_INTERVAL);
-        Some((self.problems.save(), unsaved == Unsaved::Condition))
+        let mut saved = self.problems.save();
+        saved.mirrors.clone_from(&self.saved_mirrors);
+        Some((saved, unsaved == Unsaved::Condition))
     }
 
     /// Whether the backlogs are read, and the API has answered or has had its time to.
@@ -389,6 +490,14 @@ impl State {
 }
 
 impl Start {
+    fn new(awaits_pods: bool, now: Now) -> Self {
+        Self {
+            until: now.uptime + START_WAIT,
+            awaits_pods,
+            deferred: VecDeque::new(),
+        }
+    }
+
     fn defers(&self, batch: &LogBatch) -> bool {
         let names_a_pod = batch.matches.iter().any(|found| {
             found.sighting.arrival != Arrival::Live && found.finding.subject.container.is_some()

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, btree_map::Entry},
+    ops::RangeInclusive,
     rc::Rc,
 };
 
@@ -61,6 +62,16 @@ impl Node {
         }
     }
 
+    /// From its own line to that on which its last value begins.
+    pub fn lines(&self) -> RangeInclusive<usize> {
+        let last = match &self.value {
+            Value::Scalar { .. } => None,
+            Value::List(items) => items.last(),
+            Value::Map(entries) => entries.last().map(|(_, value)| value),
+        };
+        self.line..=last.map_or(self.line, |last| *last.lines().end())
+    }
+
     /// A map's last value for `key`.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Value::Map(entries) = &self.value else {
@@ -94,6 +105,29 @@ impl From<ScanError> for SyntaxError {
             cause,
         }
     }
+}
+
+/// A tag that YAML does not define, such as `!spot`.
+#[derive(Debug, PartialEq, Eq)]
+pub struct UnknownTag {
+    pub line: usize,
+    pub name: String,
+}
+
+/// A tree drops its tags, so text that starts with `!` and has no quotes loses its first word.
+pub fn unknown_tags(text: &str) -> Vec<UnknownTag> {
+    let events = parser(text).map_while(Result::ok);
+    let tags = events.filter_map(|(event, span)| match event {
+        Event::Scalar(.., tag) | Event::SequenceStart(.., tag) | Event::MappingStart(.., tag) => {
+            let tag = tag.filter(|tag| tag.core_suffix().is_none())?;
+            Some(UnknownTag {
+                line: span.tag_start().unwrap_or(span.start).line(),
+                name: tag.original(),
+            })
+        }
+        _ => None,
+    });
+    tags.collect()
 }
 
 /// Reads one document at a time, so a broken later one does not spoil the first.

@@ -3,7 +3,12 @@
 mod detectors;
 mod state_file;
 
-use std::{future::pending, net::TcpListener, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Error, Result, anyhow};
 use tokio::{
@@ -12,7 +17,10 @@ use tokio::{
     task::JoinSet,
 };
 
-use self::{detectors::Detectors, state_file::Saver};
+use self::{
+    detectors::Detectors,
+    state_file::{Saver, Stored},
+};
 use crate::{
     cluster::{Api, Cluster, Reporting},
     config,
@@ -23,7 +31,7 @@ use crate::{
         series::Family,
     },
     npd::stats,
-    serve::{self, Query, Route, Surroundings},
+    serve::{self, Port, Query, Surroundings},
     state::{Setting, State},
 };
 
@@ -35,23 +43,18 @@ const SAVE_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Launch {
     pub node_name: String,
     pub host: Host,
-    pub plan: Plan,
+    pub config: Config,
     pub stats: Vec<stats::Settings>,
-    pub config: Option<ConfigFile>,
     pub state_dir: PathBuf,
     /// Absent when it runs standalone.
     pub cluster: Option<(Api, Reporting)>,
-    pub listeners: Vec<Listener>,
+    pub ports: Vec<Port>,
 }
 
-/// A port, and the routes that it serves.
-pub type Listener = (TcpListener, &'static [(&'static str, Route)]);
-
-/// The file that the plan came from, for reloads.
-pub struct ConfigFile {
-    pub path: PathBuf,
-    pub text: String,
-    pub context: config::Context,
+pub enum Config {
+    Fixed(Box<Plan>),
+    /// It is read at the start, and again when it changes.
+    File(PathBuf, Box<config::Context>),
 }
 
 /// What a plan can do with the cluster at hand.
@@ -79,6 +82,8 @@ struct Agent {
     cluster: Option<Cluster>,
     samples: Vec<watch::Receiver<Vec<Family>>>,
     saver: Saver,
+    /// Shared with the task of each port that is not open yet.
+    unopened_ports: Arc<()>,
     /// When to try again to start a detector that could not be started.
     retry_at: Option<Duration>,
 }
@@ -88,12 +93,11 @@ pub async fn run(launch: Launch) -> Result<()> {
     let Launch {
         node_name,
         host,
-        plan,
         stats,
         config,
         state_dir,
         cluster,
-        listeners,
+        ports,
     } = launch;
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
@@ -103,7 +107,10 @@ pub async fn run(launch: Launch) -> Result<()> {
     let (inputs, mut inbox) = mpsc::channel(16);
     let (queries, mut asked) = mpsc::channel::<Query>(8);
     let mut tasks = JoinSet::new();
-    serve_all(listeners, &queries, &mut tasks)?;
+    let unopened_ports = Arc::new(());
+    for port in ports {
+        tasks.spawn(serve::listen(port, unopened_ports.clone(), queries.clone()));
+    }
 
     let reporting = cluster.as_ref().map(|(_, reporting)| reporting);
     let reach = Reach {
@@ -127,16 +134,11 @@ pub async fn run(launch: Launch) -> Result<()> {
             &mut tasks,
         )
     });
-    let config_watch = config
-        .map(|file| watch_config(file, reach, inputs.clone()))
-        .transpose()?;
+    let stored = state_file::load(&state_dir).await;
+    let (state, config_watch) = first_state(config, stored, setting, reach, &inputs)?;
     let mut agent = Agent {
-        state: State::new(
-            reach.fit(plan),
-            setting,
-            state_file::load(&state_dir).await,
-            host::now(),
-        ),
+        state,
+        unopened_ports,
         samples: stats
             .into_iter()
             .map(|settings| stats::start(settings, &host, &mut tasks))
@@ -190,6 +192,7 @@ impl Agent {
         if let Some((saved, condition_changed)) = self.state.take_save(now) {
             self.saver.save(&saved, condition_changed);
         }
+        self.saver.keep_config(&self.state.plan.config_text);
         if let Some(cluster) = &mut self.cluster {
             cluster.follow(&self.state, &mut self.tasks);
         }
@@ -207,6 +210,7 @@ impl Agent {
             &self.state,
             &Surroundings {
                 api: self.cluster.as_ref().map(Cluster::api),
+                has_all_ports: Arc::strong_count(&self.unopened_ports) == 1,
                 samples: &self.samples,
             },
             host::now(),
@@ -227,22 +231,6 @@ impl Agent {
     }
 }
 
-fn serve_all(
-    listeners: Vec<Listener>,
-    queries: &mpsc::Sender<Query>,
-    tasks: &mut JoinSet<()>,
-) -> Result<()> {
-    for (listener, routes) in listeners {
-        listener.set_nonblocking(true)?;
-        tasks.spawn(serve::listen(
-            tokio::net::TcpListener::from_std(listener)?,
-            routes,
-            queries.clone(),
-        ));
-    }
-    Ok(())
-}
-
 /// Waits for a task to end that nobody has stopped, which would leave the agent blind or mute.
 async fn lost_task(tasks: &mut JoinSet<()>) -> Error {
     while let Some(ended) = tasks.join_next().await {
@@ -255,20 +243,46 @@ async fn lost_task(tasks: &mut JoinSet<()>) -> Error {
     pending().await
 }
 
-fn watch_config(file: ConfigFile, reach: Reach, inputs: Inputs) -> Result<Leash> {
-    let ConfigFile {
-        path,
-        text,
-        context,
-    } = file;
-    let name = path.clone();
+/// Also returns what keeps the config file watched.
+fn first_state(
+    config: Config,
+    stored: Stored,
+    setting: Setting,
+    reach: Reach,
+    inputs: &Inputs,
+) -> Result<(State, Option<Leash>)> {
+    let (plan, refusal, watch) = match config {
+        Config::Fixed(plan) => (*plan, None, None),
+        Config::File(path, context) => {
+            let text = config::read(&path);
+            let (plan, refusal) =
+                config::first_plan(&text, stored.last_good_config, &path, &context);
+            let watch = watch_config(&path, text, *context, reach, inputs.clone())?;
+            (plan, refusal, Some(watch))
+        }
+    };
+    let mut state = State::new(reach.fit(plan), setting, stored.saved, host::now());
+    if let Some(error) = refusal {
+        state.start_refused(error, host::now());
+    }
+    Ok((state, watch))
+}
+
+fn watch_config(
+    path: &Path,
+    text: Result<String, String>,
+    context: config::Context,
+    reach: Reach,
+    inputs: Inputs,
+) -> Result<Leash> {
+    let name = path.to_owned();
     let reload = move |text: Result<&str, &str>| {
         let plan = text
             .map_err(str::to_owned)
             .and_then(|text| config::parse(text, &name, &context));
         let _ = inputs.blocking_send(Input::Reloaded(plan.map(|plan| reach.fit(plan))));
     };
-    config::watch::start(&path, text, reload).context("cannot watch the config")
+    config::watch::start(path, text, reload).context("cannot watch the config")
 }
 
 #[cfg(test)]

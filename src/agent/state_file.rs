@@ -1,13 +1,18 @@
-//! Reads and writes the saved state.
+//! Reads and writes the state folder: the saved state, and the last good config.
+//!
+//! They hold log lines and a URL's headers, so only the agent's user may read them.
 
 use std::{
-    fs::{self, File},
+    fs::{self, DirBuilder, File, Permissions},
     io::{self, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
+    sync::Arc,
     thread,
     time::Duration,
 };
 
+use nix::unistd::Uid;
 use tokio::sync::{oneshot, watch};
 
 use crate::{
@@ -16,19 +21,43 @@ use crate::{
 };
 
 const NAME: &str = "state.json";
+const DAMAGED: &str = "state.json.damaged";
+const CONFIG: &str = "last-good-config.yaml";
+const PRIVATE: u32 = 0o600;
 const MAX_BYTES: u64 = 16 << 20;
 const LOAD_PATIENCE: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
+pub struct Stored {
+    pub saved: Option<Saved>,
+    pub last_good_config: Option<String>,
+}
+
 /// A folder on a hung disk must not keep the agent from reporting that disk.
-pub async fn load(folder: &Path) -> Option<Saved> {
+pub async fn load(folder: &Path) -> Stored {
     let owned = folder.to_owned();
-    let mut call = Detached::default();
-    let outcome = call.run(LOAD_PATIENCE, move || read(&owned)).await;
+    let read_all = move || {
+        for name in [NAME, DAMAGED] {
+            let _ = fs::set_permissions(owned.join(name), Permissions::from_mode(PRIVATE));
+        }
+        Stored {
+            saved: read(&owned),
+            last_good_config: read_config(&owned),
+        }
+    };
+    let outcome = Detached::default().run(LOAD_PATIENCE, read_all).await;
     outcome.unwrap_or_else(|error| {
         let folder = folder.display();
         tracing::warn!("cannot read the state in {folder}, and starts without it: {error}");
-        None
+        Stored::default()
     })
+}
+
+/// A config can name programs to run, so one that another user has put here is not ours.
+fn read_config(folder: &Path) -> Option<String> {
+    let file = host::open(&folder.join(CONFIG)).ok()?;
+    let is_ours = file.metadata().ok()?.uid() == Uid::effective().as_raw();
+    host::text_of(file, MAX_BYTES).ok().filter(|_| is_ours)
 }
 
 /// A file that cannot be used is set aside, so that nothing in it is lost.
@@ -41,7 +70,7 @@ fn read(folder: &Path) -> Option<Saved> {
         // It is missing, or the first save will tell what is wrong with the folder.
         Err(_) => return None,
     };
-    let aside = path.with_extension("json.damaged");
+    let aside = folder.join(DAMAGED);
     let fate = fs::rename(&path, &aside).map_or_else(
         |error| format!("cannot be set aside ({error})"),
         |()| format!("is set aside as {}", aside.display()),
@@ -61,7 +90,9 @@ pub struct Saver {
 
 #[derive(Clone, Default)]
 struct Snapshot {
+    /// Each is empty until there is one.
     json: Vec<u8>,
+    config: Arc<str>,
     /// Whether it must survive a loss of power.
     durable: bool,
 }
@@ -72,10 +103,10 @@ impl Saver {
         let (end, ended) = oneshot::channel();
         let runtime = tokio::runtime::Handle::current();
         thread::Builder::new().name("state".to_owned()).spawn(move || {
-            let mut has_warned = false;
+            let (mut has_warned, mut kept) = (false, Arc::default());
             while runtime.block_on(snapshots.changed()).is_ok() {
                 let snapshot = snapshots.borrow_and_update().clone();
-                let outcome = write(&folder, &snapshot);
+                let outcome = write(&folder, &snapshot, &mut kept);
                 if let (Err(error), false) = (&outcome, has_warned) {
                     let folder = folder.display();
                     tracing::warn!("cannot save the state in {folder}, so a restart may repeat or forget problems: {error}");
@@ -89,9 +120,18 @@ impl Saver {
 
     pub fn save(&self, saved: &Saved, durable: bool) {
         match serde_json::to_vec(saved) {
-            Ok(json) => drop(self.latest.send_replace(Snapshot { json, durable })),
+            Ok(json) => {
+                (self.latest).send_modify(|latest| (latest.json, latest.durable) = (json, durable));
+            }
             Err(error) => tracing::warn!("cannot encode the state: {error}"),
         }
+    }
+
+    /// Keeps the text of the config in use, for a start that finds the file refused.
+    pub fn keep_config(&self, text: &Arc<str>) {
+        self.latest.send_if_modified(|latest| {
+            !Arc::ptr_eq(&std::mem::replace(&mut latest.config, text.clone()), text)
+        });
     }
 
     /// Waits for the last write, but no longer than `patience`.
@@ -101,16 +141,34 @@ impl Saver {
     }
 }
 
-/// The rename comes before the sync, so that a `kill -9` need not wait for a slow disk.
-fn write(folder: &Path, snapshot: &Snapshot) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let draft = folder.join("state.json.new");
-    let mut file = File::create(&draft)?;
-    file.write_all(&snapshot.json)?;
-    fs::rename(draft, folder.join(NAME))?;
-    if snapshot.durable {
-        file.sync_all()
-    } else {
-        Ok(())
+/// `kept` is the config that was written last.
+fn write(folder: &Path, snapshot: &Snapshot, kept: &mut Arc<str>) -> io::Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
+    if !snapshot.json.is_empty() {
+        // The rename comes before the sync, so that a `kill -9` need not wait for a slow disk.
+        let (file, draft) = write_draft(folder, NAME, &snapshot.json)?;
+        fs::rename(draft, folder.join(NAME))?;
+        if snapshot.durable {
+            file.sync_all()?;
+        }
     }
+    if !snapshot.config.is_empty() && snapshot.config != *kept {
+        let (file, draft) = write_draft(folder, CONFIG, snapshot.config.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(draft, folder.join(CONFIG))?;
+        *kept = snapshot.config.clone();
+    }
+    Ok(())
+}
+
+/// Always a new file: an old draft could have another mode or owner, or be open in another process.
+fn write_draft(folder: &Path, name: &str, content: &[u8]) -> io::Result<(File, PathBuf)> {
+    let draft = folder.join(name).with_added_extension("new");
+    let _ = fs::remove_file(&draft);
+    let mut file = (File::options().write(true).create_new(true).mode(PRIVATE)).open(&draft)?;
+    file.write_all(content)?;
+    Ok((file, draft))
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use anstyle::Style;
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use clap::Args;
 use futures_util::future::join_all;
 
@@ -13,12 +13,12 @@ use super::{
 };
 use crate::{
     detect::{kernel, logs, plugin::Plugins, probes::Runner},
-    host::{self, Host, detached::Detached},
+    host::{self, Host},
     model::{
         event::Incident,
         finding::{Finding, Verdict},
         input::Input,
-        plan::{LogSource, Plan},
+        plan::{LogSource, Plan, Task},
     },
     pods::sources,
     state::State,
@@ -51,13 +51,17 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         verdicts: BTreeMap::new(),
         incidents: Vec::new(),
     };
-    look.at_manifests(&host, node_name).await;
+    look.at_manifests(&host, &node_name).await;
     look.at_logs(&host);
     let plugins = Plugins::new()?;
-    let mut runners: Vec<_> = plan
-        .probes
-        .iter()
-        .map(|probe| Runner::new(&probe.task, &host, &plugins))
+    let is_blind = matches!(
+        look.verdicts.get(kernel::DETECTOR),
+        Some((Verdict::Unknown, _))
+    );
+    let tasks = plan.probes.iter().map(|probe| &probe.task);
+    let mut runners: Vec<_> = tasks
+        .chain(is_blind.then_some(&Task::MountTable))
+        .map(|task| Runner::new(task, &host, &plugins))
         .collect();
     for input in join_all(runners.iter_mut().map(Runner::run))
         .await
@@ -72,12 +76,23 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     } else {
         look.print()
     })?;
-    match look.verdicts.get(kernel::DETECTOR) {
-        Some((Verdict::Unknown, causes)) if look.incidents.is_empty() => {
-            bail!("the kernel log was not checked: {}", causes.join("; "))
-        }
-        _ => Ok(Outcome::of(!look.incidents.is_empty())),
-    }
+    let blind: Vec<_> = (look.verdicts.iter())
+        .filter(|(_, (verdict, _))| *verdict == Verdict::Unknown)
+        .map(|(detector, (_, causes))| {
+            let what = if **detector == *kernel::DETECTOR {
+                "the kernel log"
+            } else {
+                detector
+            };
+            format!("{what} was not checked: {}", causes.join("; "))
+        })
+        .collect();
+    ensure!(
+        blind.is_empty() || !look.incidents.is_empty(),
+        "{}",
+        blind.join("\n")
+    );
+    Ok(Outcome::of(!look.incidents.is_empty()))
 }
 
 /// There is no second run to confirm a failure, and no API to ask.
@@ -98,26 +113,19 @@ fn for_one_look(mut plan: Plan) -> Plan {
 }
 
 impl Look {
-    async fn at_manifests(&mut self, host: &Host, node_name: String) {
+    async fn at_manifests(&mut self, host: &Host, node_name: &str) {
         if !self.state.plan.pods.static_pods {
             return;
         }
-        let (sources, host) = (self.state.plan.pods.clone(), host.clone());
-        let scan = Detached::default()
-            .run(Duration::from_secs(5), move || {
-                sources::scan_once(&sources, &node_name, &host)
-            })
-            .await;
-        let found = scan
-            .map(|scan| self.take(Input::Pods(scan)))
-            .map_err(|error| error.to_string());
-        let stats = self
-            .state
-            .pods
-            .stats()
-            .into_iter()
-            .find(|stats| stats.source == "file");
-        let (pods, error) = stats.map_or((0, None), |stats| (stats.pods, stats.error));
+        let found = sources::look_once(&self.state.plan.pods, node_name, host).await;
+        let found = found.map_err(|error| error.to_string()).map(|inputs| {
+            for input in inputs {
+                self.take(Input::Pods(input));
+            }
+        });
+        let stats = self.state.pods.stats();
+        let pods = stats.iter().map(|source| source.pods).sum();
+        let error = stats.into_iter().find_map(|source| source.error);
         let (verdict, message) = match (found.and(error.map_or(Ok(()), Err)), pods) {
             (_, _) if !self.incidents.is_empty() => (
                 Verdict::Raised,

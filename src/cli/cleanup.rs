@@ -13,12 +13,13 @@ use super::{
 use crate::{
     cluster::{
         self, Access,
-        fleet::{self, Marks, Slots},
+        fleet::{self, Slots},
+        marks::{self, MarkedNode},
     },
     model::{
         gate::Gate,
         names,
-        node::{Node, Taint, annotation},
+        node::{Taint, annotation},
     },
 };
 
@@ -59,6 +60,9 @@ struct Ledger {
     done: &'static str,
     removed: usize,
     left: usize,
+    skipped: usize,
+    /// The first failure to print. The work goes on without its reader.
+    printed: io::Result<()>,
 }
 
 pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
@@ -91,24 +95,44 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         },
         removed: 0,
         left: 0,
+        skipped: 0,
+        printed: Ok(()),
     };
 
-    let mut failed = Vec::new();
-    for node in fleet::read_nodes(&api, name).await? {
-        let outcome = if flags.dry_run {
-            Ok(())
-        } else {
-            fleet::remove_marks(&api, node.clone(), &flags.taints).await
+    let nodes = fleet::read_nodes(&api, name, MarkedNode::decode).await?;
+    let agents = marks::agent_pods(&api, name, &flags.namespace).await;
+    let agents = agents.context("cannot list pods, to tell whether the agents have gone")?;
+    let (mut failures, mut unclean) = (Vec::new(), Vec::new());
+    for marked in nodes {
+        let name = marked
+            .as_ref()
+            .map_or_else(|bad| &bad.name, |it| &it.node.metadata.name);
+        let name = name.clone();
+        if let Some(pod) = agents.get(&name) {
+            ledger.skipped += 1;
+            ledger.add([&name, "skipped", "pod", pod]);
+            unclean.push(name);
+            continue;
+        }
+        let cleaned = async {
+            let marked = marked?;
+            if !flags.dry_run {
+                marked.clone().remove_marks(&api, &flags.taints).await?;
+            }
+            ledger.node(&marked, &flags.taints, &gates);
+            anyhow::Ok(())
         };
-        match outcome {
-            Ok(()) => ledger.node(&node, &Marks::on(&node, &flags.taints), &gates)?,
-            Err(failure) => failed.push((node.metadata.name, failure)),
+        if let Err(error) = cleaned.await {
+            failures.push(format!("cannot clean {name}: {error}"));
+            unclean.push(name);
         }
     }
-    // A slot goes after its taint, so a node that could not be cleaned keeps its own.
-    let is_clean = |holder: Option<&str>| {
-        (name.is_none() || holder == name)
-            && !failed.iter().any(|(node, _)| Some(&**node) == holder)
+    // A slot goes after its taint. One that is free still times the cooldown of the agents that run.
+    let is_clean = |holder: Option<&str>| match holder {
+        Some(holder) => {
+            name.is_none_or(|name| name == holder) && !unclean.iter().any(|it| it == holder)
+        }
+        None => name.is_none() && agents.is_empty(),
     };
     let slots = Slots::new(api, &flags.namespace);
     let swept = async {
@@ -121,22 +145,21 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
             if !flags.dry_run {
                 slots.delete(lease).await?;
             }
-            ledger.removed(lease.holder().unwrap_or("-"), "lease", &lease.metadata.name)?;
+            ledger.removed(lease.holder().unwrap_or("-"), "lease", &lease.metadata.name);
         }
         anyhow::Ok(())
     };
-    let swept = swept.await.context("cannot delete the slots");
-    ledger.finish()?;
-    let failures: Vec<_> = failed
-        .iter()
-        .map(|(node, failure)| format!("cannot clean {node}: {failure}"))
-        .collect();
+    failures.extend((swept.await.err()).map(|error| format!("cannot delete the slots: {error}")));
+    let outcome = Outcome::of(ledger.skipped > 0);
+    let printed = output::unless_closed(ledger.finish());
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
-    swept.map(|()| Outcome::Fine)
+    printed?;
+    Ok(outcome)
 }
 
 impl Ledger {
-    fn node(&mut self, node: &Node, marks: &Marks, gates: &[Gate]) -> io::Result<()> {
+    fn node(&mut self, marked: &MarkedNode, also: &[String], gates: &[Gate]) {
+        let (node, marks) = (&marked.node, marked.marks(also));
         let name = &node.metadata.name;
         let taints = marks.taints.iter().map(ToString::to_string).collect();
         for (kind, marks) in [
@@ -144,9 +167,17 @@ impl Ledger {
             ("taint", &taints),
             ("annotation", &marks.annotations),
         ] {
-            marks
-                .iter()
-                .try_for_each(|mark| self.removed(name, kind, mark))?;
+            for mark in marks {
+                self.removed(name, kind, mark);
+            }
+        }
+        for kind in marked.overwritten() {
+            self.add([name, "left", "condition", kind]);
+        }
+        for key in node.metadata.annotations.keys() {
+            if key.starts_with(annotation::PREFIX) && !marks.annotations.contains(key) {
+                self.add([name, "left", "annotation", key]);
+            }
         }
         let recorded = node.listed(annotation::GATE_TAINTS);
         let is_a_gates = |taint: &Taint| {
@@ -161,32 +192,40 @@ impl Ledger {
             .filter(|taint| is_a_gates(taint) && !marks.taints.contains(taint))
         {
             self.left += 1;
-            self.add([name, "left", "taint", &taint.to_string()])?;
+            self.add([name, "left", "taint", &taint.to_string()]);
         }
-        Ok(())
     }
 
-    fn removed(&mut self, node: &str, kind: &str, name: &str) -> io::Result<()> {
+    fn removed(&mut self, node: &str, kind: &str, name: &str) {
         self.removed += 1;
-        self.add([node, self.done, kind, name])
+        self.add([node, self.done, kind, name]);
     }
 
-    fn add(&mut self, cells: [&str; 4]) -> io::Result<()> {
+    fn add(&mut self, cells: [&str; 4]) {
         let [node, action, kind, name] = cells;
-        match &mut self.table {
-            Some(table) => table.row(if action == self.done { GOOD } else { UNSURE }, cells),
-            None => output::json_line(
-                &json!({"node": node, "action": action, "kind": kind, "name": name}),
-            ),
+        if self.printed.is_ok() {
+            self.printed = match &mut self.table {
+                Some(table) => table.row(if action == self.done { GOOD } else { UNSURE }, cells),
+                None => output::json_line(
+                    &json!({"node": node, "action": action, "kind": kind, "name": name}),
+                ),
+            };
         }
     }
 
     fn finish(self) -> io::Result<()> {
+        self.printed?;
         let Some(table) = self.table else {
             return Ok(());
         };
         table.finish()?;
         output::line(&format!("{} {}", self.done, counted(self.removed, "item")))?;
+        if self.skipped > 0 {
+            let skipped = counted(self.skipped, "node");
+            output::line(&format!(
+                "skipped {skipped} with an agent's pod; run this again once the agents have gone"
+            ))?;
+        }
         if self.left > 0 {
             let left = counted(self.left, "gate taint");
             output::line(&format!(

@@ -1,9 +1,9 @@
 //! `nodevigil status --node` and `--all-nodes`: what the agents have written on their Nodes.
 
-use std::io;
+use std::{io, time::Duration};
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
@@ -15,12 +15,13 @@ use crate::{
     model::{
         condition::Status,
         gate::is_gate_condition,
-        node::{Node, NodeCondition, annotation},
+        node::{DEFAULT_HEARTBEAT, Node, NodeCondition, annotation},
+        time::parse_duration,
     },
 };
 
-/// Two heartbeats at their latest.
-const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(12);
+/// A short period is no promise that the caller's clock agrees with the node's to the second.
+const SHORTEST_SILENCE: Duration = Duration::from_mins(1);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,7 +44,14 @@ pub async fn status(shared: &Shared, name: Option<&str>, format: &Format) -> Res
     let api = Access::for_operator(shared.kubeconfig.clone())?
         .connect(&shared.host()?)
         .await?;
-    let nodes = fleet::read_nodes(&api, name).await?;
+    let mut nodes = Vec::new();
+    for node in fleet::read_nodes(&api, name, fleet::decode_node).await? {
+        match node {
+            Ok(node) => nodes.push(node),
+            Err(error) if name.is_some() => return Err(error.into()),
+            Err(error) => eprintln!("warning: {error}, and is left out"),
+        }
+    }
     let reports: Vec<_> = nodes
         .iter()
         .map(|node| Report::of(node, Timestamp::now()))
@@ -83,16 +91,21 @@ fn state_of(condition: &NodeCondition) -> &'static str {
 impl<'a> Report<'a> {
     fn of(node: &'a Node, now: Timestamp) -> Self {
         let conditions: Vec<_> = node
-            .listed(annotation::CONDITIONS)
-            .into_iter()
+            .own_types()
+            .iter()
             .filter_map(|kind| node.condition(kind))
             .collect();
         let last_heartbeat = conditions
             .iter()
             .filter_map(|condition| condition.last_heartbeat_time)
             .max();
+        let period = node
+            .annotation(annotation::HEARTBEAT_PERIOD)
+            .and_then(parse_duration);
+        let silent_after = SHORTEST_SILENCE.max(period.unwrap_or(DEFAULT_HEARTBEAT) * 2);
+        let age = |beat| Duration::try_from(now.duration_since(beat)).unwrap_or_default();
         let agent = match last_heartbeat {
-            Some(beat) if now.duration_since(beat) > SILENT_AFTER => Agent::Silent,
+            Some(beat) if age(beat) > silent_after => Agent::Silent,
             Some(_) => Agent::Alive,
             None => Agent::Absent,
         };

@@ -2,9 +2,9 @@
 
 use std::{env, ffi::OsString, path::Path, process};
 
-use clap::{Args, Command, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
+use clap::{Args, Command, CommandFactory, FromArgMatches, error::ErrorKind};
 
-use super::{Cli, output};
+use super::{Cli, obeyed, output};
 use crate::{
     cluster::Access,
     npd::{
@@ -45,7 +45,8 @@ fn read_own(mut words: Vec<OsString>) -> Cli {
     if begins_well && has_detector_flag(&words) {
         as_detector(words)
     } else {
-        Cli::parse_from(words)
+        try_parse(obeyed::with_fitting_help(Cli::command()), words)
+            .unwrap_or_else(|error| error.exit())
     }
 }
 
@@ -79,6 +80,17 @@ fn as_detector(words: Vec<OsString>) -> Cli {
     cli
 }
 
+fn try_parse<T: FromArgMatches>(
+    mut command: Command,
+    words: Vec<OsString>,
+) -> Result<T, clap::Error> {
+    let matches = command.try_get_matches_from_mut(words)?;
+    match obeyed::refusal(&command, &matches) {
+        Some(cause) => Err(command.error(ErrorKind::ArgumentConflict, cause)),
+        None => T::from_arg_matches(&matches),
+    }
+}
+
 fn parse_as_go_does<T: FromArgMatches>(command: Command, mut words: Vec<OsString>) -> T {
     let (flags, ignored) = pflag::rewrite(&command, words.split_off(1));
     for word in ignored {
@@ -87,16 +99,12 @@ fn parse_as_go_does<T: FromArgMatches>(command: Command, mut words: Vec<OsString
             word.to_string_lossy()
         );
     }
-    let matches = command
-        .args_override_self(true)
-        .try_get_matches_from([words, flags].concat());
-    matches
-        .and_then(|matches| T::from_arg_matches(&matches))
-        .unwrap_or_else(|error| {
-            if error.kind() == ErrorKind::DisplayVersion {
-                let _ = output::line(env!("CARGO_PKG_VERSION"));
-                process::exit(0);
-            }
-            error.exit()
-        })
+    let command = command.args_override_self(true);
+    try_parse(command, [words, flags].concat()).unwrap_or_else(|error| {
+        if error.kind() == ErrorKind::DisplayVersion {
+            let _ = output::line(env!("CARGO_PKG_VERSION"));
+            process::exit(0);
+        }
+        error.exit()
+    })
 }

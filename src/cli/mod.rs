@@ -4,6 +4,7 @@ mod check;
 mod cleanup;
 mod fleet;
 mod invocation;
+mod obeyed;
 mod output;
 mod replay;
 mod run;
@@ -12,7 +13,7 @@ mod validate;
 
 use std::{ffi::OsString, io, net::IpAddr, path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand};
 
 use self::invocation::Program;
@@ -132,9 +133,6 @@ fn run_command(cli: Cli) -> ExitCode {
     } = cli;
     let outcome = match command {
         None | Some(Command::Run) => block_on(run::run(&shared, run, &exporter)),
-        Some(_) if !exporter.apiserver_override.is_empty() => Err(anyhow!(
-            "only the agent takes --apiserver-override: give --kubeconfig"
-        )),
         Some(Command::Check(flags)) => block_on(check::run(&shared, &flags)),
         Some(Command::Replay(flags)) => replay::run(&shared, &flags),
         Some(Command::Validate(flags)) => validate::run(&shared, &flags),

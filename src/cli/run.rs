@@ -1,8 +1,8 @@
-//! `nodevigil run`: checks all that was given, and only then starts the agent.
+//! `nodevigil run`: checks the flags, and only then starts the agent.
 
 use std::{
     env, io,
-    net::{IpAddr, SocketAddr, TcpListener},
+    net::{IpAddr, SocketAddr},
     panic,
     path::PathBuf,
     process,
@@ -16,16 +16,13 @@ use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::Subscriber
 
 use super::{Outcome, Shared, listen_address};
 use crate::{
-    agent::{self, ConfigFile, Launch, Listener},
+    agent::{self, Config, Launch},
     cluster::{self, Access, Api, Reporting},
-    config,
     host::Host,
-    model::{names, plan::Plan},
+    model::{names, node::DEFAULT_HEARTBEAT},
     npd::{Monitors, Refusal, flags::ExporterFlags, pflag, server_uri},
-    serve,
+    serve::{self, Port},
 };
-
-const HEARTBEAT: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "The agent's options")]
@@ -94,14 +91,17 @@ pub async fn run(shared: &Shared, flags: Flags, exporter: &ExporterFlags) -> Res
             error
         }
     })?;
-    let (plan, config) = read_config(shared, monitors.as_ref()).map_err(fatal)?;
+    let config = match shared.config.clone() {
+        Some(path) => Config::File(path, shared.config_context(monitors.as_ref())?.into()),
+        None => Config::Fixed(shared.plan_beside(monitors.as_ref())?.into()),
+    };
     if !exporter.enable_k8s_exporter && flags.prometheus_port == 0 {
         return Err(fatal(anyhow!(
             "nothing would be reported: --enable-k8s-exporter and --prometheus-port are both off"
         )));
     }
     let cluster = connect(shared, &flags, exporter, &host, &node_name).await?;
-    let listeners = listen(shared, &flags).map_err(fatal)?;
+    let ports = ports(shared, &flags).map_err(fatal)?;
 
     start_logging(flags.log_format, flags.log_level);
     let manner = match (&cluster, flags.shadow) {
@@ -123,19 +123,19 @@ pub async fn run(shared: &Shared, flags: Flags, exporter: &ExporterFlags) -> Res
     agent::run(Launch {
         node_name,
         host,
-        plan,
         stats,
         config,
         state_dir: flags.state_dir,
         cluster,
-        listeners,
+        ports,
     })
     .await?;
     Ok(Outcome::Fine)
 }
 
-fn listen(shared: &Shared, flags: &Flags) -> Result<Vec<Listener>> {
-    let mut listeners = Vec::new();
+/// The agent opens its ports as it runs. node-problem-detector exits if it cannot, and so do we for it.
+fn ports(shared: &Shared, flags: &Flags) -> Result<Vec<Port>> {
+    let mut ports = Vec::new();
     for (address, routes) in [
         (
             SocketAddr::new(shared.address, shared.port),
@@ -147,33 +147,16 @@ fn listen(shared: &Shared, flags: &Flags) -> Result<Vec<Listener>> {
         ),
     ] {
         if address.port() != 0 {
-            listeners.push((
-                TcpListener::bind(address)
-                    .with_context(|| format!("cannot listen on {address}"))?,
+            let bind =
+                || serve::bind(address).with_context(|| format!("cannot listen on {address}"));
+            ports.push(Port {
+                address,
                 routes,
-            ));
+                listener: shared.stands_in.then(bind).transpose()?,
+            });
         }
     }
-    Ok(listeners)
-}
-
-fn read_config(shared: &Shared, monitors: Option<&Monitors>) -> Result<(Plan, Option<ConfigFile>)> {
-    let Some(path) = shared.config.clone() else {
-        return Ok((shared.plan_beside(monitors)?, None));
-    };
-    let (text, context) = (
-        config::read(&path).map_err(anyhow::Error::msg)?,
-        shared.config_context(monitors)?,
-    );
-    let plan = config::parse(&text, &path, &context).map_err(anyhow::Error::msg)?;
-    Ok((
-        plan,
-        Some(ConfigFile {
-            path,
-            text,
-            context,
-        }),
-    ))
+    Ok(ports)
 }
 
 async fn connect(
@@ -203,12 +186,10 @@ async fn connect(
         "POD_NAMESPACE is {namespace:?}, which cannot be a namespace's name"
     );
     let writes = !flags.shadow;
-    // The writer puts a heartbeat off by up to a fifth, and the flag names the longest gap.
-    let heartbeat = exporter
-        .k8s_exporter_heartbeat_period
-        .map_or(HEARTBEAT, |longest| {
-            longest.max(Duration::from_secs(1)) / 6 * 5
-        });
+    let longest = exporter.k8s_exporter_heartbeat_period;
+    let heartbeat = longest.map_or(DEFAULT_HEARTBEAT, |longest| {
+        longest.max(Duration::from_secs(1))
+    });
     let reporting = Reporting {
         taints: writes,
         heartbeat: (writes && exporter.k8s_exporter_update_node_conditions).then_some(heartbeat),

@@ -85,11 +85,16 @@ async fn ask<T: DeserializeOwned>(agent: SocketAddr, route: &str) -> Result<T> {
         16 << 20,
     )
     .await;
-    let (status, body) = reply.map_err(anyhow::Error::msg).with_context(|| {
+    let reply = reply.map_err(anyhow::Error::msg).with_context(|| {
         format!("no agent answers at {agent} (--port names another port, and --node NAME asks the API server)")
     })?;
-    ensure!(status.is_success(), "{url} answers {status}");
-    serde_json::from_slice(&body).with_context(|| format!("{url} is not the agent's"))
+    let (status, body) = (reply.status(), reply.body());
+    ensure!(
+        status.is_success(),
+        "{url} answers {status}: {}",
+        String::from_utf8_lossy(body)
+    );
+    serde_json::from_slice(body).with_context(|| format!("{url} is not the agent's"))
 }
 
 impl Local {

@@ -46,7 +46,12 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         valid &= config(shared, &flags.format)?;
     }
     if let Some(path) = &flags.manifests {
-        valid &= manifests(path, flags.kubelet_version, &flags.format)?;
+        valid &= manifests(
+            path,
+            shared.given_node_name(),
+            flags.kubelet_version,
+            &flags.format,
+        )?;
     }
     Ok(Outcome::of(!valid))
 }
@@ -119,8 +124,13 @@ fn summary(plan: &Plan) -> String {
     parts.map(|(count, noun)| counted(count, noun)).join(", ")
 }
 
-fn manifests(path: &Path, kubelet_minor: u32, format: &Format) -> Result<bool> {
-    let verdicts = sources::verdicts(path, kubelet_minor)
+fn manifests(
+    path: &Path,
+    node_name: Option<&str>,
+    kubelet_minor: u32,
+    format: &Format,
+) -> Result<bool> {
+    let verdicts = sources::verdicts(path, node_name, kubelet_minor)
         .with_context(|| format!("cannot read {}", path.display()))?;
     let faulty = verdicts
         .iter()

@@ -3,12 +3,9 @@
 use std::{env, ffi::OsString, path::Path};
 
 use anyhow::{Context, Result};
-use kube::{
-    Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::Config;
 
-use super::{Api, api::DEADLINE};
+use super::{Api, api::DEADLINE, kubeconfig};
 use crate::{
     host::{Host, detached::Detached, kubelet::Kubelet},
     yaml::{self, Value},
@@ -59,7 +56,7 @@ impl Access {
 
     /// Makes no request yet.
     pub async fn connect(&self, host: &Host) -> Result<Api> {
-        let mut configs = vec![self.config().await?];
+        let mut configs = vec![self.config()?];
         // The in-cluster address rests on kube-proxy or the CNI, which may be the very thing that is broken.
         if *self == Self::InCluster
             && let Some(url) = look_for_kubelet_server(host.clone()).await
@@ -70,10 +67,13 @@ impl Access {
         Api::new(configs)
     }
 
-    async fn config(&self) -> Result<Config> {
+    fn config(&self) -> Result<Config> {
         let in_cluster = || Config::incluster().context("cannot use the pod's service account");
         let (mut config, url, trust) = match self {
-            Self::Kubeconfig(files) => return Self::read_kubeconfig(files).await,
+            Self::Kubeconfig(files) => {
+                let unusable = || format!("cannot use the kubeconfig {}", files.display());
+                return kubeconfig::read(files).with_context(unusable);
+            }
             Self::InCluster => return in_cluster(),
             Self::InClusterAt(url, trust) => (in_cluster()?, url.clone(), trust),
             Self::Url(url, trust) => (Config::new(url.clone()), None, trust),
@@ -84,28 +84,6 @@ impl Access {
             config.auth_info.token_file = Some(POD_TOKEN.to_owned());
         }
         Ok(config)
-    }
-
-    async fn read_kubeconfig(files: &OsString) -> Result<Config> {
-        let unusable = || format!("cannot use the kubeconfig {}", files.display());
-        let mut merged = Kubeconfig::default();
-        let paths: Vec<_> = env::split_paths(files).collect();
-        for path in paths
-            .iter()
-            .filter(|path| paths.len() == 1 || path.exists())
-        {
-            // The parser's message can quote the file, and with it a token, after its first line.
-            let first_line = |error: kube::config::KubeconfigError| {
-                anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
-            };
-            merged = Kubeconfig::read_from(path)
-                .and_then(|next| merged.merge(next))
-                .map_err(first_line)
-                .with_context(unusable)?;
-        }
-        Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default())
-            .await
-            .with_context(unusable)
     }
 }
 

@@ -13,20 +13,27 @@ use std::{
 use bytes::Bytes;
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::{Config, client::Body};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
 
 use super::server::Server;
-use crate::{host::http::root_cause, model::text::one_line};
+use crate::{
+    host::http::root_cause,
+    model::{text::one_line, time::show_duration},
+};
 
 pub const DEADLINE: Duration = Duration::from_secs(5);
 /// Well above what etcd stores of one object.
 pub const MAX_OBJECT: usize = 8 << 20;
 
 #[derive(Clone)]
-pub struct Api(Arc<Shared>);
+pub struct Api {
+    shared: Arc<Shared>,
+    timeout: Duration,
+}
 
 struct Shared {
     /// When the one in use does not answer, the next is tried.
@@ -34,6 +41,8 @@ struct Shared {
     in_use: AtomicUsize,
     requests: Mutex<BTreeMap<(&'static str, u16), u64>>,
     stalls: watch::Sender<()>,
+    /// The `Date` of the last answer that had one.
+    date: Mutex<Option<Timestamp>>,
 }
 
 #[derive(Debug)]
@@ -167,13 +176,32 @@ impl Api {
             .into_iter()
             .map(Server::new)
             .collect::<Result<_, _>>()?;
-        let (in_use, requests, stalls) = Default::default();
-        Ok(Self(Arc::new(Shared {
+        let (in_use, requests, stalls, date) = Default::default();
+        let shared = Arc::new(Shared {
             servers,
             in_use,
             requests,
             stalls,
-        })))
+            date,
+        });
+        Ok(Self {
+            shared,
+            timeout: DEADLINE,
+        })
+    }
+
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        let shared = self.shared.clone();
+        Self { shared, timeout }
+    }
+
+    /// The API server's clock at its last answer, cut to whole seconds. All nodes agree on it.
+    pub fn date(&self) -> Option<Timestamp> {
+        *self
+            .shared
+            .date
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn call(&self, call: Call) -> Result<Bytes, Failure> {
@@ -209,8 +237,8 @@ impl Api {
             )
             .body(Body::from(body.into_bytes()))
             .map_err(|error| Failure::new(400, error))?;
-        let at = self.0.in_use.load(Relaxed);
-        let server = &self.0.servers[at];
+        let at = self.shared.in_use.load(Relaxed);
+        let server = &self.shared.servers[at];
         let sent = self.within_deadline(server.client().send(request)).await;
         let response =
             sent.and_then(|sent| sent.map_err(|error| Failure::new(0, root_cause(&error))));
@@ -218,21 +246,29 @@ impl Api {
             .as_ref()
             .map_or(0, |response| response.status().as_u16());
         *self
-            .0
+            .shared
             .requests
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .entry((verb, code))
             .or_default() += 1;
         let response = response.map_err(|failure| {
-            let _ = self.0.in_use.compare_exchange(
+            let _ = self.shared.in_use.compare_exchange(
                 at,
-                (at + 1) % self.0.servers.len(),
+                (at + 1) % self.shared.servers.len(),
                 Relaxed,
                 Relaxed,
             );
             Failure::new(0, format_args!("{}: {failure}", server.config.cluster_url))
         })?;
+        if let Some(date) = response.headers().get(header::DATE) {
+            *self
+                .shared
+                .date
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner) =
+                DateTimeParser::new().parse_timestamp(date.as_bytes()).ok();
+        }
         if response.status().is_success() {
             return Ok(response.into_body());
         }
@@ -267,20 +303,23 @@ impl Api {
 
     /// A connection that stalls may have taken the watches' connections with it, so they are told.
     pub async fn within_deadline<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        timeout(DEADLINE, work).await.map_err(|_| {
-            self.0.stalls.send_replace(());
-            Failure::new(0, "no answer within 5s")
+        timeout(self.timeout, work).await.map_err(|_| {
+            self.shared.stalls.send_replace(());
+            Failure::new(
+                0,
+                format_args!("no answer within {}", show_duration(self.timeout)),
+            )
         })
     }
 
     /// Changes whenever a call passes its deadline.
     pub fn stalls(&self) -> watch::Receiver<()> {
-        self.0.stalls.subscribe()
+        self.shared.stalls.subscribe()
     }
 
     /// By verb and HTTP status, with 0 for no answer.
     pub fn requests(&self) -> BTreeMap<(&'static str, u16), u64> {
-        self.0
+        self.shared
             .requests
             .lock()
             .unwrap_or_else(PoisonError::into_inner)

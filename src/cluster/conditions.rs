@@ -12,8 +12,8 @@ use crate::model::{
     budget::Budget,
     condition::{Condition, KUBERNETES_TYPES},
     event::Notice,
-    node::{DesiredConditions, Node, NodeCondition, annotation, list_value},
-    time::Now,
+    node::{DEFAULT_HEARTBEAT, DesiredConditions, Node, NodeCondition, annotation, types_value},
+    time::{Now, show_duration},
 };
 
 const WRITES: Budget = Budget::new(20, Duration::from_secs(5));
@@ -23,9 +23,32 @@ const OVERWRITES_TO_YIELD: u32 = 3;
 /// Two missed heartbeats of a program that beats every five minutes.
 const RIVAL_GONE: Duration = Duration::from_mins(11);
 
+/// Which conditions one writer's patches hold. A policy may refuse Kubernetes' own types, which
+/// node-problem-detector's files can declare, and a refusal is of a whole patch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Types {
+    /// With the annotations that record all of them.
+    Own,
+    Kubernetes,
+}
+
+impl Types {
+    pub const BOTH: [Self; 2] = [Self::Own, Self::Kubernetes];
+
+    fn of(kind: &str) -> Self {
+        if KUBERNETES_TYPES.contains(&kind) {
+            Self::Kubernetes
+        } else {
+            Self::Own
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct ConditionWriter {
+    pub types: Types,
     boot_id: String,
+    /// The longest time between two writes.
     heartbeat: Duration,
     budget: Budget,
     /// The uptime of the last write, and of the heartbeat that follows it.
@@ -43,9 +66,10 @@ struct Rival {
 }
 
 impl ConditionWriter {
-    pub fn new(boot_id: String, heartbeat: Duration) -> Self {
+    pub fn new(types: Types, boot_id: String, heartbeat: Duration) -> Self {
         let (ours, rivals, node_uid) = Default::default();
         Self {
+            types,
             boot_id,
             heartbeat,
             budget: WRITES,
@@ -61,7 +85,7 @@ impl ConditionWriter {
         if self.node_uid != node.metadata.uid {
             *self = Self {
                 node_uid: node.metadata.uid.clone(),
-                ..Self::new(self.boot_id.clone(), self.heartbeat)
+                ..Self::new(self.types, self.boot_id.clone(), self.heartbeat)
             };
         }
         let mut notices = Vec::new();
@@ -111,26 +135,41 @@ impl ConditionWriter {
             .problems
             .iter()
             .chain(&desired.gates)
-            .filter(move |condition| !self.yields(&condition.kind, now))
+            .filter(move |it| Types::of(&it.kind) == self.types && !self.yields(&it.kind, now))
     }
 
     /// The types that the Node should record as ours.
-    fn owned<'a>(
+    fn owned(&self, desired: &DesiredConditions, node: &Node, now: Duration) -> BTreeSet<String> {
+        let recorded = node.own_types();
+        let undecided = (desired.undecided.iter()).filter(|kind| recorded.contains(*kind));
+        (desired.problems.iter().chain(&desired.gates))
+            .map(|condition| &condition.kind)
+            .filter(|kind| !self.yields(kind, now))
+            .chain(undecided)
+            .cloned()
+            .collect()
+    }
+
+    /// The annotations that this writer keeps, but for the boot's.
+    fn records(
         &self,
-        desired: &'a DesiredConditions,
+        desired: &DesiredConditions,
         node: &Node,
         now: Duration,
-    ) -> BTreeSet<&'a str> {
-        let recorded = node.listed(annotation::CONDITIONS);
-        let undecided = desired
-            .undecided
-            .iter()
-            .map(String::as_str)
-            .filter(|kind| recorded.contains(kind));
-        self.writable(desired, now)
-            .map(|condition| condition.kind.as_str())
-            .chain(undecided)
-            .collect()
+    ) -> Vec<(&'static str, Option<String>)> {
+        if self.types == Types::Kubernetes {
+            return Vec::new();
+        }
+        let owned = self.owned(desired, node, now);
+        let has_own_period = self.heartbeat != DEFAULT_HEARTBEAT && !owned.is_empty();
+        vec![
+            (annotation::CONDITIONS, types_value(&owned)),
+            (annotation::CLEARED_LINES, desired.cleared_lines.clone()),
+            (
+                annotation::HEARTBEAT_PERIOD,
+                has_own_period.then(|| show_duration(self.heartbeat)),
+            ),
+        ]
     }
 
     /// The uptime at which the next write is due, if any is.
@@ -141,11 +180,11 @@ impl ConditionWriter {
         flush: bool,
         now: Duration,
     ) -> Option<Duration> {
-        let owned = self.owned(desired, node, now);
-        let bookkeeping = owned != node.listed(annotation::CONDITIONS)
-            || gate_taints(desired).as_deref() != node.annotation(annotation::GATE_TAINTS)
-            || desired.cleared;
-        if owned.is_empty() && !bookkeeping {
+        let records = self.records(desired, node, now);
+        let bookkeeping = (records.iter())
+            .any(|(key, value)| node.annotation(key) != value.as_deref())
+            || (desired.cleared && self.types == Types::Own);
+        if self.writable(desired, now).next().is_none() && !bookkeeping {
             return None;
         }
         let Some((written, heartbeat)) = self.written.filter(|_| !bookkeeping) else {
@@ -174,15 +213,16 @@ impl ConditionWriter {
     /// The strategic merge patch for `nodes/status`. Call [`Self::landed`] if it is accepted.
     pub fn patch(&mut self, desired: &DesiredConditions, node: &Node, now: Now) -> Value {
         let owned = self.owned(desired, node, now.uptime);
+        let records = self.records(desired, node, now.uptime);
         let writable: Vec<_> = self.writable(desired, now.uptime).collect();
         let mut conditions: Vec<_> = writable
             .iter()
             .map(|condition| entry(condition, now.wall))
             .collect();
-        for kind in node.listed(annotation::CONDITIONS).difference(&owned) {
-            if !self.yields(kind, now.uptime) && !KUBERNETES_TYPES.contains(kind) {
+        for kind in node.own_types().difference(&owned) {
+            if !self.yields(kind, now.uptime) && [self.types, Types::of(kind)] == [Types::Own; 2] {
                 conditions.push(json!({"type": kind, "$patch": "delete"}));
-                self.ours.remove(*kind);
+                self.ours.remove(kind);
             }
         }
         for condition in writable {
@@ -191,12 +231,14 @@ impl ConditionWriter {
                 (node.condition(&condition.kind).cloned(), condition.clone()),
             );
         }
-        let boot_id = (!owned.is_empty()).then_some(&self.boot_id);
-        let mut metadata = json!({"annotations": {
-            annotation::CONDITIONS: list_value(owned),
-            annotation::BOOT_ID: boot_id,
-            annotation::GATE_TAINTS: gate_taints(desired),
-        }});
+        if self.types == Types::Kubernetes {
+            return json!({"status": {"conditions": conditions}});
+        }
+        let mut metadata = json!({"annotations": Value::from_iter(records)});
+        if !desired.keeps_boot_id {
+            let boot_id = (!owned.is_empty()).then_some(&self.boot_id);
+            metadata["annotations"][annotation::BOOT_ID] = json!(boot_id);
+        }
         if desired.cleared {
             // The version keeps a newer order from being removed unread.
             metadata["annotations"][annotation::CLEAR] = Value::Null;
@@ -205,15 +247,11 @@ impl ConditionWriter {
         json!({"metadata": metadata, "status": {"conditions": conditions}})
     }
 
-    /// `jitter`, from 0 to 1, puts the next heartbeat off by up to a fifth.
+    /// `jitter`, from 0 to 1, spreads the next heartbeat over the last sixth of its period.
     pub fn landed(&mut self, now: Duration, jitter: f64) {
         self.budget.take(now);
-        self.written = Some((now, now + self.heartbeat.mul_f64(1.0 + jitter / 5.0)));
+        self.written = Some((now, now + (self.heartbeat / 6).mul_f64(5.0 + jitter)));
     }
-}
-
-fn gate_taints(desired: &DesiredConditions) -> Option<String> {
-    list_value(desired.gate_taints.iter().map(String::as_str))
 }
 
 fn stands_the_same(ours: &Condition, actual: &NodeCondition) -> bool {

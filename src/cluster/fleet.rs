@@ -1,133 +1,114 @@
-//! What an operator's commands do to any Node: read it, and take our marks off it.
+//! How an operator's commands read Nodes and other objects of the whole cluster.
 
-use serde_json::json;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
 
 pub use super::slots::Slots;
 use super::{
     api::{Api, Call, Failure},
     list::list,
-    taints,
+    retry::wait_after,
 };
-use crate::model::{
-    condition::KUBERNETES_TYPES,
-    names,
-    node::{Node, Taint, TaintChange, annotation},
-};
+use crate::model::{names, node::Node};
 
-const MAX_RACES: u32 = 20;
+/// As kubectl asks for.
+const PAGE: usize = 500;
+/// Twice Kubernetes' own target for a list of the whole cluster.
+const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
+const MAX_FRESH_STARTS: u32 = 5;
 
 pub async fn read_node(api: &Api, name: &str) -> Result<Option<Node>, Failure> {
+    let json = read_node_json(api, name).await?;
+    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+}
+
+pub(super) async fn read_node_json(api: &Api, name: &str) -> Result<Option<String>, Failure> {
     if !names::is_dns_subdomain(name) {
         return Ok(None);
     }
     match api
-        .fetch(Call::read("get", format!("/api/v1/nodes/{name}")))
+        .call(Call::read("get", format!("/api/v1/nodes/{name}")))
         .await
     {
-        Ok(node) => Ok(Some(node)),
+        Ok(json) => Ok(Some(String::from_utf8_lossy(&json).into_owned())),
         Err(Failure { code: 404, .. }) => Ok(None),
         Err(failure) => Err(failure),
     }
 }
 
-/// The Node of that name, or all of them.
-pub async fn read_nodes(api: &Api, name: Option<&str>) -> Result<Vec<Node>, Failure> {
-    if let Some(name) = name {
-        let missing = || Failure::new(404, format_args!("there is no Node {name:?}"));
-        return Ok(vec![read_node(api, name).await?.ok_or_else(missing)?]);
+/// A Node that is there and cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[error("the Node {name} cannot be decoded")]
+pub struct Undecodable {
+    pub name: String,
+}
+
+pub fn decode_node(json: &str) -> Result<Node, Undecodable> {
+    #[derive(Default, Deserialize)]
+    struct Named {
+        metadata: Name,
     }
-    let (nodes, _) = list(api, "/api/v1/nodes".to_owned(), |json| {
-        serde_json::from_str::<Node>(json)
+    #[derive(Default, Deserialize)]
+    struct Name {
+        name: String,
+    }
+    serde_json::from_str(json).map_err(|_| Undecodable {
+        name: (serde_json::from_str::<Named>(json)
+            .unwrap_or_default()
+            .metadata)
+            .name,
     })
-    .await?;
-    Ok(nodes.into_iter().collect::<Result<_, _>>()?)
 }
 
-/// What the agent has put on a Node.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Marks {
-    pub conditions: Vec<String>,
-    pub taints: Vec<Taint>,
-    pub annotations: Vec<String>,
+/// The Node of that name, or all of them.
+pub async fn read_nodes<T: Send + 'static>(
+    api: &Api,
+    name: Option<&str>,
+    decode: fn(&str) -> T,
+) -> Result<Vec<T>, Failure> {
+    let Some(name) = name else {
+        return list_in_pages(api, "/api/v1/nodes?", decode).await;
+    };
+    let missing = || Failure::new(404, format_args!("there is no Node {name:?}"));
+    Ok(vec![decode(
+        &read_node_json(api, name).await?.ok_or_else(missing)?,
+    )])
 }
 
-impl Marks {
-    /// Taints whose key is in `also` count as well, whoever added them.
-    pub fn on(node: &Node, also: &[String]) -> Self {
-        let added = node.listed(annotation::TAINTS);
-        let is_ours = |taint: &&Taint| {
-            added.contains(taint.to_string().as_str()) || also.contains(&taint.key)
-        };
-        let is_present =
-            |kind: &&str| node.condition(kind).is_some() && !KUBERNETES_TYPES.contains(kind);
-        Self {
-            conditions: node
-                .listed(annotation::CONDITIONS)
-                .into_iter()
-                .filter(is_present)
-                .map(str::to_owned)
-                .collect(),
-            taints: node.spec.taints.iter().filter(is_ours).cloned().collect(),
-            annotations: node
-                .metadata
-                .annotations
-                .keys()
-                .filter(|key| key.starts_with(annotation::PREFIX))
-                .cloned()
-                .collect(),
-        }
-    }
-}
-
-/// The annotations go last, so a run that is cut short leaves the record of what is still ours.
-pub async fn remove_marks(api: &Api, mut node: Node, also: &[String]) -> Result<(), Failure> {
-    let path = format!("/api/v1/nodes/{}", node.metadata.name);
-    let mut races = 0;
+/// `collection` ends in `?` or `&`. A server that is busy is asked again, for up to a minute a page.
+pub(super) async fn list_in_pages<T: Send + 'static>(
+    api: &Api,
+    collection: &str,
+    decode: fn(&str) -> T,
+) -> Result<Vec<T>, Failure> {
+    let api = api.with_timeout(PAGE_TIMEOUT);
+    let (mut all, mut token, mut fresh_starts) = (Vec::new(), String::new(), 0);
+    let (mut failures, mut give_up_at) = (0, Instant::now() + PAGE_TIMEOUT);
     loop {
-        let Marks {
-            conditions,
-            taints,
-            annotations,
-        } = Marks::on(&node, also);
-        let call = if conditions.is_empty() {
-            let annotations = annotations.into_iter().map(|key| (key, None)).collect();
-            let Some(patch) = taints::patch(
-                &node,
-                &TaintChange {
-                    remove: taints,
-                    add: Vec::new(),
-                    annotations,
-                },
-            ) else {
-                return Ok(());
-            };
-            Call::patch(path.clone(), &patch)
-        } else {
-            let deletions: Vec<_> = conditions
-                .iter()
-                .map(|kind| json!({"type": kind, "$patch": "delete"}))
-                .collect();
-            Call::patch(
-                format!("{path}/status"),
-                &json!({"status": {"conditions": deletions}}),
-            )
-        };
-        races += 1;
-        let after = match api.fetch(call).await {
-            Ok(_) if races > MAX_RACES => {
-                return Err(Failure::new(
-                    0,
-                    "its marks keep coming back; is the agent still running?",
-                ));
+        let mut query = form_urlencoded::Serializer::new(format!("limit={PAGE}"));
+        let query = query.extend_pairs((!token.is_empty()).then_some(("continue", &token)));
+        match list(&api, format!("{collection}{}", query.finish()), decode).await {
+            Ok((items, page)) => {
+                all.extend(items);
+                if page.next.is_empty() {
+                    return Ok(all);
+                }
+                (token, failures, give_up_at) = (page.next, 0, Instant::now() + PAGE_TIMEOUT);
             }
-            Ok(after) => Some(after),
-            Err(Failure {
-                code: 404 | 409 | 422,
-                ..
-            }) if races < MAX_RACES => read_node(api, &node.metadata.name).await?,
-            Err(failure) => return Err(failure),
-        };
-        let Some(after) = after else { return Ok(()) };
-        node = after;
+            // The token has outlived etcd's history.
+            Err(Failure { code: 410, .. }) if fresh_starts < MAX_FRESH_STARTS => {
+                (all, token, fresh_starts) = (Vec::new(), String::new(), fresh_starts + 1);
+            }
+            Err(failure) => {
+                let wait = wait_after(failures, &failure);
+                if !matches!(failure.code, 429 | 500..) || Instant::now() + wait > give_up_at {
+                    return Err(failure);
+                }
+                failures += 1;
+                sleep(wait).await;
+            }
+        }
     }
 }

@@ -16,12 +16,12 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use super::api::{Api, Call, Failure};
 use crate::host::detached::Detached;
 
-/// Returns the items, each decoded from its JSON, and the list's resource version.
+/// Returns the items, each decoded from its JSON, and the list's own metadata.
 pub async fn list<T: Send + 'static>(
     api: &Api,
     path: String,
     decode: fn(&str) -> T,
-) -> Result<(Vec<T>, String), Failure> {
+) -> Result<(Vec<T>, Version), Failure> {
     let chunks = timely_chunks(api.clone(), api.open(Call::read("list", path)).await?);
     let mut body = SyncIoBridge::new(StreamReader::new(Box::pin(chunks)));
     // Not on tokio's pool, which panics when the node has no PID left for a thread.
@@ -44,7 +44,7 @@ fn timely_chunks(api: Api, body: Body) -> impl Stream<Item = io::Result<Bytes>> 
     })
 }
 
-fn read_list(body: &mut dyn io::Read, each: &mut dyn FnMut(&str)) -> serde_json::Result<String> {
+fn read_list(body: &mut dyn io::Read, each: &mut dyn FnMut(&str)) -> serde_json::Result<Version> {
     serde_json::Deserializer::from_reader(io::BufReader::new(body)).deserialize_map(List(each))
 }
 
@@ -53,18 +53,21 @@ fn read_list(body: &mut dyn io::Read, each: &mut dyn FnMut(&str)) -> serde_json:
 #[serde(default, rename_all = "camelCase")]
 pub struct Version {
     pub resource_version: String,
+    /// The token of a list's next page.
+    #[serde(rename = "continue")]
+    pub next: String,
 }
 
 struct List<'a>(&'a mut dyn FnMut(&str));
 
 impl<'de> Visitor<'de> for List<'_> {
-    type Value = String;
+    type Value = Version;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("a list")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<String, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Version, A::Error> {
         let mut version = Version::default();
         while let Some(key) = fields.next_key::<String>()? {
             match key.as_str() {
@@ -73,7 +76,7 @@ impl<'de> Visitor<'de> for List<'_> {
                 _ => drop(fields.next_value::<IgnoredAny>()?),
             }
         }
-        Ok(version.resource_version)
+        Ok(version)
     }
 }
 
@@ -115,7 +118,7 @@ mod tests {
         let version = read_list(&mut json.as_bytes(), &mut |item| {
             items.push(item.to_owned());
         })?;
-        Ok((items, version))
+        Ok((items, version.resource_version))
     }
 
     #[test]

@@ -5,7 +5,10 @@ mod api;
 mod conditions;
 mod events;
 pub mod fleet;
+mod kubeconfig;
 mod list;
+pub mod marks;
+mod proxy;
 mod retry;
 mod server;
 mod slots;
@@ -25,7 +28,12 @@ pub use self::{
     access::{Access, Trust},
     api::Api,
 };
-use self::{api::Failure, conditions::ConditionWriter, events::Delivery, writer::Writer};
+use self::{
+    api::Failure,
+    conditions::{ConditionWriter, Types},
+    events::Delivery,
+    writer::Writer,
+};
 use crate::{
     model::{
         input::{Input, Inputs},
@@ -41,7 +49,7 @@ pub const DEFAULT_NAMESPACE: &str = "nodevigil";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reporting {
     pub taints: bool,
-    /// How often unchanged conditions are written again. Without it they are not written at all.
+    /// The longest time between two writes of the conditions. Without it they are not written at all.
     pub heartbeat: Option<Duration>,
     pub events: bool,
     /// Where the Node's events go, if not to `default`.
@@ -78,6 +86,8 @@ pub struct Cluster {
     delivery: Sender<Option<Delivery>>,
     slot_wishes: Sender<BTreeMap<String, SlotWish>>,
     pods: Option<AbortHandle>,
+    /// Whether the pods' watch began with a list that a gate may rest on.
+    pods_are_for_gates: bool,
     csi_node: Option<AbortHandle>,
 }
 
@@ -98,9 +108,9 @@ impl Cluster {
         let (desired, delivery, slot_wishes) =
             (Sender::default(), Sender::default(), Sender::default());
         let (news, heard) = mpsc::channel(4);
-        let conditions = reporting
-            .heartbeat
-            .map(|heartbeat| ConditionWriter::new(boot_id.to_owned(), heartbeat));
+        let conditions = (reporting.heartbeat.into_iter()).flat_map(|heartbeat| {
+            Types::BOTH.map(|types| ConditionWriter::new(types, boot_id.to_owned(), heartbeat))
+        });
         tasks.spawn(sources::follow_node(
             link.clone(),
             desired.subscribe(),
@@ -128,6 +138,7 @@ impl Cluster {
             delivery,
             slot_wishes,
             pods: None,
+            pods_are_for_gates: false,
             csi_node: None,
         }
     }
@@ -143,8 +154,12 @@ impl Cluster {
         publish(&self.delivery, delivery);
         publish(&self.slot_wishes, state.gates.slot_wishes.clone());
         let link = &self.link;
+        let for_gates = state.plan.gates_need_pods();
+        if !std::mem::replace(&mut self.pods_are_for_gates, for_gates) && for_gates {
+            self.pods.take().inspect(AbortHandle::abort);
+        }
         switch(&mut self.pods, state.plan.pods.api, || {
-            tasks.spawn(sources::follow_pods(link.clone()))
+            tasks.spawn(sources::follow_pods(link.clone(), for_gates))
         });
         switch(&mut self.csi_node, state.plan.needs_csi_node(), || {
             tasks.spawn(sources::follow_csi_node(link.clone()))

@@ -18,7 +18,7 @@ pub fn jittered(longest: Duration) -> Duration {
     longest.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
-fn wait_after(failures: u32, failure: &Failure) -> Duration {
+pub fn wait_after(failures: u32, failure: &Failure) -> Duration {
     let longest = if failure.is_refusal() {
         LONGEST_WAIT_IF_REFUSED
     } else {

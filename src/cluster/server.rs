@@ -2,12 +2,15 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{Client, Config, client::ConfigExt};
+use kube::{
+    Client, Config,
+    client::{ConfigExt, RustlsTlsError},
+};
 use tower::{BoxError, ServiceBuilder};
 
 pub struct Server {
@@ -19,7 +22,7 @@ impl Server {
     pub fn new(mut config: Config) -> anyhow::Result<Self> {
         // kube's own retries would hide failures from the one place that handles them.
         config.default_retry = false;
-        let client = client_for(&config)
+        let client = (client_for(&config).map_err(explained))
             .with_context(|| format!("cannot set up a client for {}", config.cluster_url))?;
         let client = Mutex::new(client);
         Ok(Self { config, client })
@@ -34,6 +37,29 @@ impl Server {
         if let Ok(client) = client_for(&self.config) {
             *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client;
         }
+    }
+}
+
+/// kube calls each client certificate that rustls cannot use an invalid private key.
+fn explained(error: kube::Error) -> anyhow::Error {
+    let kube::Error::RustlsTls(RustlsTlsError::InvalidPrivateKey(cause)) = &error else {
+        return error.into();
+    };
+    match cause {
+        rustls::Error::InvalidCertificate(_) if cause.to_string().contains("CertVersion") => {
+            anyhow!(
+                "the client certificate is X.509 version 1, and only version 3 works: issue it with an extension, such as extendedKeyUsage=clientAuth"
+            )
+        }
+        rustls::Error::InvalidCertificate(_) => {
+            anyhow!("the client certificate cannot be used: {cause}")
+        }
+        rustls::Error::InconsistentKeys(_) => {
+            anyhow!("the client key is not that of the client certificate")
+        }
+        _ => anyhow!(
+            "the client key is not RSA of 2048 bits or more, ECDSA on P-256 or P-384, or Ed25519: P-521 does not work"
+        ),
     }
 }
 

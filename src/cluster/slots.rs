@@ -1,7 +1,8 @@
 //! The Leases that cap how many nodes a continuous gate taints at once.
 //!
 //! Slot `N` of gate `G` is the Lease `nodevigil-G-N`. Its holder is a node's name. A free one has
-//! no holder, and its `renewTime` says when it was freed. This is a stored format.
+//! no holder, and its `renewTime` says when it was freed, by the API server's clock. This is a
+//! stored format.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::model::{
     input::Input,
-    node::{Metadata, Node, Slot, SlotWish},
+    node::{Metadata, Node, Slot, SlotWish, time_if_readable},
 };
 
 const GATE_LABEL: &str = "nodevigil.io/gate";
@@ -29,12 +30,24 @@ const FIRST_LOOK: Duration = Duration::from_secs(1);
 const SLOWEST_LOOK: Duration = Duration::from_mins(1);
 /// How many holders a waiting node checks for deletion in one look.
 const HOLDERS_CHECKED: usize = 3;
+/// A `Date` is cut to whole seconds, so a slot is dated this much later, and never rests too briefly.
+const DATE_GRAIN: Duration = Duration::from_secs(1);
+/// How far the clocks of a cluster's API servers may differ.
+const SERVER_SKEW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Lease {
     pub metadata: Metadata,
-    spec: LeaseSpec,
+    spec: Spec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    holder_identity: Option<String>,
+    #[serde(deserialize_with = "time_if_readable")]
+    renew_time: Option<Timestamp>,
 }
 
 impl Lease {
@@ -46,21 +59,21 @@ impl Lease {
     }
 
     fn is_busy(&self, cooldown: Duration, now: Timestamp) -> bool {
-        let rested =
-            |freed: &MicroTime| Duration::try_from(now.duration_since(freed.0)).unwrap_or_default();
+        let rested = |freed| Duration::try_from(now.duration_since(freed)).unwrap_or_default();
         self.holder().is_some()
-            || self
-                .spec
-                .renew_time
-                .as_ref()
-                .is_some_and(|freed| rested(freed) < cooldown)
+            || (self.spec.renew_time).is_some_and(|freed| rested(freed) < cooldown)
+    }
+
+    fn was_freed_in_the_future(&self, now: Timestamp) -> bool {
+        let latest = now.checked_add(DATE_GRAIN + SERVER_SKEW).ok();
+        self.holder().is_none() && self.spec.renew_time > latest
     }
 
     fn is_held_by(&self, node_uid: &str) -> bool {
         self.metadata
             .annotations
             .get(NODE_UID)
-            .is_some_and(|uid| uid == node_uid)
+            .is_none_or(|uid| uid == node_uid)
     }
 }
 
@@ -100,6 +113,11 @@ impl Slots {
             .map(drop)
     }
 
+    /// By the answer to the list that comes before each decision. Nodes' own clocks differ.
+    fn now(&self) -> Timestamp {
+        self.api.date().unwrap_or_else(Timestamp::now)
+    }
+
     /// Gives a slot to `holder`, a node's name and UID, or frees it. A 409 means someone was faster.
     async fn write(
         &self,
@@ -112,7 +130,7 @@ impl Slots {
             resource_version,
             ..
         } = &lease.metadata;
-        let now = Some(MicroTime(Timestamp::now()));
+        let now = self.now().checked_add(DATE_GRAIN).ok().map(MicroTime);
         let spec = LeaseSpec {
             holder_identity: holder.map(|(name, _)| name.to_owned()),
             acquire_time: holder.and(now.clone()),
@@ -193,20 +211,16 @@ async fn grant(link: &Link, slots: &Slots, gate: &str, wish: &SlotWish) -> Resul
     if own.is_some_and(|own| own.is_held_by(node_uid)) {
         return Ok(Slot::Held);
     }
-    let free = || {
-        fastrand::choice(takeable(
-            gate,
-            &leases,
-            *max_nodes,
-            *cooldown,
-            Timestamp::now(),
-        ))
-    };
+    let free = || fastrand::choice(takeable(gate, &leases, *max_nodes, *cooldown, slots.now()));
     if let Some(lease) = own.cloned().or_else(free) {
         slots
             .write(gate, &lease, Some((&link.node_name, node_uid)))
             .await?;
         return Ok(Slot::Held);
+    }
+    // Dated anew, such a slot costs one cooldown, and not all the time until its date.
+    for lease in (leases.iter()).filter(|lease| lease.was_freed_in_the_future(slots.now())) {
+        slots.write(gate, lease, None).await?;
     }
     fastrand::shuffle(&mut leases);
     for (lease, holder) in leases

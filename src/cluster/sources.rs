@@ -11,8 +11,9 @@ use tokio::{
 use super::{
     Link,
     api::Failure,
+    fleet::decode_node,
     retry::{Retry, jittered},
-    watch::{Update, Watch},
+    watch::{Cached, Update, Watch},
 };
 use crate::{
     model::{
@@ -29,7 +30,7 @@ const POLL_IF_MISSING: Duration = Duration::from_secs(8);
 const WATCH_AGAIN: Duration = Duration::from_secs(14);
 const WATCH_AGAIN_IF_OPTIONAL: Duration = Duration::from_hours(1);
 
-pub async fn follow_pods(link: Link) {
+pub async fn follow_pods(link: Link, for_gates: bool) {
     let collection = format!(
         "/api/v1/pods?fieldSelector=spec.nodeName%3D{}",
         link.node_name
@@ -37,6 +38,11 @@ pub async fn follow_pods(link: Link) {
     let mut watch = Watch::new(
         link.api.clone(),
         collection,
+        if for_gates {
+            Cached::AfterTheFirst
+        } else {
+            Cached::Always
+        },
         pods::decode,
         Retry::new("watch the node's pods", &link.inputs),
     );
@@ -82,6 +88,7 @@ pub async fn follow_csi_node(link: Link) {
     let mut watch = Watch::new(
         link.api.clone(),
         collection,
+        Cached::Never,
         decode_drivers,
         Retry::new("watch the CSINode", &link.inputs),
     );
@@ -147,11 +154,11 @@ pub async fn follow_node(
         "/api/v1/nodes?fieldSelector=metadata.name%3D{}",
         link.node_name
     );
-    let decode = |json: &str| serde_json::from_str::<Node>(json).ok();
     let mut watch = Watch::new(
         link.api.clone(),
         collection,
-        decode,
+        Cached::Never,
+        decode_node,
         Retry::new("watch the Node", &link.inputs),
     );
     let mut poller = Poller {
@@ -161,12 +168,13 @@ pub async fn follow_node(
         news,
         next_read: Instant::now(),
     };
+    let mut was_undecodable = false;
     let mut refusals = Retry::new("watch the Node", &poller.link.inputs);
     loop {
         let news = match watch.next().await {
-            Update::Listed(mut nodes) => NodeNews::Read(nodes.pop().flatten()),
-            Update::Changed(Some(node)) => NodeNews::Changed(node),
-            Update::Deleted(Some(node)) => NodeNews::Deleted(node),
+            Update::Listed(mut nodes) => nodes.pop().transpose().map(NodeNews::Read),
+            Update::Changed(node) => node.map(NodeNews::Changed),
+            Update::Deleted(node) => Ok(node.map_or(NodeNews::Read(None), NodeNews::Deleted)),
             Update::Lost(failure @ Failure { code: 403, .. }) => {
                 watch.excuse();
                 if !watch_is_optional {
@@ -181,8 +189,13 @@ pub async fn follow_node(
                     .await;
                 continue;
             }
-            Update::Lost(_) | Update::Changed(None) | Update::Deleted(None) => NodeNews::Lost,
+            Update::Lost(_) => Ok(NodeNews::Lost),
         };
+        if let (Err(error), false) = (&news, was_undecodable) {
+            tracing::warn!("{error}, so conditions, events and taints wait for its next change");
+        }
+        was_undecodable = news.is_err();
+        let news = news.unwrap_or(NodeNews::Lost);
         if matches!(news, NodeNews::Lost) {
             poller.next_read = Instant::now();
         }

@@ -33,8 +33,20 @@ pub enum Update<T> {
     Lost(Failure),
 }
 
+/// Which lists may come from a server's cache, which can be any time behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cached {
+    /// For one object, which is cheap to read from etcd.
+    Never,
+    /// Those that can name the last version seen as their lower bound.
+    AfterTheFirst,
+    /// The first too, which has no bound. No gate may rest on it.
+    Always,
+}
+
 pub struct Watch<T> {
     changes: Changes,
+    cached: Cached,
     decode: fn(&str) -> T,
     retry: Retry,
     /// The failure to wait out before the next list.
@@ -44,7 +56,13 @@ pub struct Watch<T> {
 
 impl<T: Send + 'static> Watch<T> {
     /// `collection` is a list's path with its field selector.
-    pub fn new(api: Api, collection: String, decode: fn(&str) -> T, retry: Retry) -> Self {
+    pub fn new(
+        api: Api,
+        collection: String,
+        cached: Cached,
+        decode: fn(&str) -> T,
+        retry: Retry,
+    ) -> Self {
         let changes = Changes {
             api,
             collection,
@@ -54,6 +72,7 @@ impl<T: Send + 'static> Watch<T> {
         };
         Self {
             changes,
+            cached,
             decode,
             retry,
             failed: None,
@@ -84,12 +103,39 @@ impl<T: Send + 'static> Watch<T> {
         self.failed = None;
     }
 
+    /// Never older than what has been seen, unless etcd itself is, as after a restore. It is
+    /// unpaged, since a paged list reads the whole cluster's objects.
+    async fn list(&mut self) -> Result<(Vec<T>, Version), Failure> {
+        let Changes {
+            api,
+            collection,
+            version: seen,
+            ..
+        } = &self.changes;
+        let bound = match self.cached {
+            Cached::Always if seen.is_empty() => Some("0"),
+            Cached::Always | Cached::AfterTheFirst if !seen.is_empty() => Some(&**seen),
+            _ => None,
+        };
+        if let Some(bound) = bound {
+            let number = |version: &str| version.parse::<u64>().ok();
+            let path = format!("{collection}&resourceVersion={bound}");
+            match list(api, path, self.decode).await {
+                Ok((_, got)) if number(&got.resource_version) < number(bound) => {}
+                // The server has not reached that version, or has left it behind.
+                Err(Failure {
+                    code: 410 | 504, ..
+                }) => {}
+                outcome => return outcome,
+            }
+        }
+        list(api, collection.clone(), self.decode).await
+    }
+
     async fn advance(&mut self) -> Result<Update<T>, Failure> {
         if !self.is_listed {
-            // From the server's cache, and unpaged: a paged list reads the whole cluster's objects.
-            let path = format!("{}&resourceVersion=0", self.changes.collection);
-            let (items, version) = list(&self.changes.api, path, self.decode).await?;
-            (self.changes.version, self.is_listed) = (version, true);
+            let (items, version) = self.list().await?;
+            (self.changes.version, self.is_listed) = (version.resource_version, true);
             return Ok(Update::Listed(items));
         }
         loop {

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, watch};
 use super::{
     Link,
     api::{Call, Failure},
-    conditions::ConditionWriter,
+    conditions::{ConditionWriter, Types},
     retry::Retry,
     sources::NodeNews,
     taints,
@@ -17,7 +17,7 @@ use crate::{
     host,
     model::{
         input::Input,
-        node::{Desired, Node, TaintChange},
+        node::{Desired, Node, TaintChange, annotation, list_value},
     },
 };
 
@@ -26,12 +26,14 @@ pub struct Writer {
     node: Option<Arc<Node>>,
     /// Absent in shadow mode.
     taints: Option<Lane>,
-    conditions: Option<(Lane, ConditionWriter)>,
+    conditions: Vec<(Lane, ConditionWriter)>,
+    /// For the record of the gates' keys, which the policy refuses if the ConfigMap lacks one.
+    gate_taints: Option<Lane>,
     has_flushed: bool,
     misses_node: bool,
 }
 
-/// One kind of write. Its failures do not hold the other kind back.
+/// One kind of write. Its failures do not hold the other kinds back.
 struct Lane {
     retry: Retry,
     not_before: Duration,
@@ -40,20 +42,31 @@ struct Lane {
 /// What the writer does next.
 enum Next {
     Taints(Value, TaintChange),
-    Conditions(Value),
+    Conditions(usize, Value),
+    GateTaints(Value, TaintChange),
     WaitUntil(Duration),
     Idle,
 }
 
 impl Writer {
-    pub fn new(link: Link, writes_taints: bool, conditions: Option<ConditionWriter>) -> Self {
+    pub fn new(
+        link: Link,
+        writes_taints: bool,
+        conditions: impl Iterator<Item = ConditionWriter>,
+    ) -> Self {
         let lane = |job| Lane {
             retry: Retry::new(job, &link.inputs),
             not_before: Duration::ZERO,
         };
         Self {
             taints: writes_taints.then(|| lane("change the Node's taints")),
-            conditions: conditions.map(|writer| (lane("write the Node's conditions"), writer)),
+            conditions: conditions
+                .map(|writer| match writer.types {
+                    Types::Own => (lane("write the Node's conditions"), writer),
+                    Types::Kubernetes => (lane("write a condition of Kubernetes' own"), writer),
+                })
+                .collect(),
+            gate_taints: writes_taints.then(|| lane("record the gates' taints on the Node")),
             node: None,
             has_flushed: false,
             misses_node: false,
@@ -81,11 +94,17 @@ impl Writer {
             };
             let wake = match next {
                 Next::Taints(patch, change) => {
-                    self.write_taints(&patch, &change).await;
+                    let outcome = self.write_change("", &patch, &change).await;
+                    Lane::settle(self.taints.as_mut(), outcome).await;
                     continue;
                 }
-                Next::Conditions(patch) => {
-                    self.write_conditions(&patch).await;
+                Next::GateTaints(patch, change) => {
+                    let outcome = self.write_change("/status", &patch, &change).await;
+                    Lane::settle(self.gate_taints.as_mut(), outcome).await;
+                    continue;
+                }
+                Next::Conditions(at, patch) => {
+                    self.write_conditions(at, &patch).await;
                     continue;
                 }
                 Next::WaitUntil(at) => Some(at),
@@ -116,42 +135,59 @@ impl Writer {
             }
             wake = Some(lane.not_before);
         }
-        if let Some(((lane, writer), conditions)) =
-            self.conditions.as_mut().zip(desired.conditions.as_ref())
-        {
+        let lanes = self.conditions.iter_mut().enumerate();
+        for ((at, (lane, writer)), conditions) in lanes.zip(desired.conditions.iter().cycle()) {
             let due = writer
                 .due(conditions, node, desired.flush, now.uptime)
                 .map(|due| due.max(lane.not_before));
             if due.is_some_and(|due| due <= now.uptime) {
-                return Next::Conditions(writer.patch(conditions, node, now));
+                return Next::Conditions(at, writer.patch(conditions, node, now));
             }
             wake = wake.into_iter().chain(due).min();
+        }
+        if let Some((lane, keys)) = self.gate_taints.as_ref().zip(desired.gate_taints.as_ref()) {
+            let value = list_value(keys.iter().map(String::as_str));
+            let mut change = TaintChange::default();
+            if value.as_deref() != node.annotation(annotation::GATE_TAINTS) {
+                change
+                    .annotations
+                    .push((annotation::GATE_TAINTS.to_owned(), value));
+            }
+            match taints::patch(node, &change) {
+                Some(patch) if lane.not_before <= now.uptime => {
+                    return Next::GateTaints(patch, change);
+                }
+                Some(_) => wake = wake.into_iter().chain([lane.not_before]).min(),
+                None => {}
+            }
         }
         wake.map_or(Next::Idle, Next::WaitUntil)
     }
 
-    async fn write_taints(&mut self, patch: &Value, change: &TaintChange) {
-        let mut outcome = self.write("", patch).await;
+    async fn write_change(
+        &mut self,
+        subresource: &str,
+        patch: &Value,
+        change: &TaintChange,
+    ) -> Result<Outcome, Failure> {
+        let outcome = self.write(subresource, patch).await?;
         let is_undone = |node: &Node| !taints::is_applied(node, change);
         // Taken for a success, this would be sent again at once, for ever.
-        if outcome == Ok(Outcome::Landed) && self.node.as_deref().is_some_and(is_undone) {
+        if outcome == Outcome::Landed && self.node.as_deref().is_some_and(is_undone) {
             let cause =
                 "the write is accepted and has no effect, as if a mutating webhook undid it";
-            outcome = Err(Failure::new(422, cause));
+            return Err(Failure::new(422, cause));
         }
-        if let Some(lane) = &mut self.taints {
-            lane.settle(outcome).await;
-        }
+        Ok(outcome)
     }
 
-    async fn write_conditions(&mut self, patch: &Value) {
+    async fn write_conditions(&mut self, at: usize, patch: &Value) {
         let outcome = self.write("/status", patch).await;
-        if let Some((lane, writer)) = &mut self.conditions {
-            if outcome == Ok(Outcome::Landed) {
-                writer.landed(host::uptime(), fastrand::f64());
-            }
-            lane.settle(outcome).await;
+        let (lane, writer) = &mut self.conditions[at];
+        if outcome == Ok(Outcome::Landed) {
+            writer.landed(host::uptime(), fastrand::f64());
         }
+        Lane::settle(Some(lane), outcome).await;
     }
 
     async fn write(&mut self, subresource: &str, patch: &Value) -> Result<Outcome, Failure> {
@@ -217,7 +253,7 @@ impl Writer {
         }
         self.misses_node = node.is_none();
         self.node = node.map(Arc::new);
-        if let Some(((_, writer), node)) = self.conditions.as_mut().zip(self.node.as_ref()) {
+        for ((_, writer), node) in self.conditions.iter_mut().zip(self.node.iter().cycle()) {
             for notice in writer.observe(node, host::uptime()) {
                 self.link.tell(Input::Notice(notice)).await;
             }
@@ -234,11 +270,12 @@ enum Outcome {
 }
 
 impl Lane {
-    async fn settle(&mut self, outcome: Result<Outcome, Failure>) {
+    async fn settle(lane: Option<&mut Self>, outcome: Result<Outcome, Failure>) {
+        let Some(lane) = lane else { return };
         match outcome {
-            Ok(Outcome::Landed) => self.retry.succeeded(),
+            Ok(Outcome::Landed) => lane.retry.succeeded(),
             Ok(Outcome::LostRace) => {}
-            Err(failure) => self.not_before = self.retry.failed(&failure).await + host::uptime(),
+            Err(failure) => lane.not_before = lane.retry.failed(&failure).await + host::uptime(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
     time::Duration,
 };
 
@@ -134,13 +135,29 @@ fn read_checks(root: &Table) -> BTreeMap<&'static str, checks::Settings> {
     let tuned = root.read("checks", |field| field.table(&checks::NAMES));
     let settings = |name| {
         let table = tuned.as_ref()?.read(name, |field| {
-            field.table(&["interval", "threshold", "failures"])
+            let own_key = match name {
+                "kubelet" => Some("address"),
+                "runtime" => Some("socket"),
+                _ => None,
+            };
+            let keys = ["interval", "threshold", "failures"].into_iter();
+            field.table(&keys.chain(own_key).collect::<Vec<_>>())
         })?;
         let threshold = |field: &Field| {
-            let number = field.number()?;
-            checks::threshold_error(name, number).map_or(Some(number), |cause| field.refuse(cause))
+            checks::parse_threshold(name, field.text()?)
+                .map_or_else(|cause| field.refuse(cause), Some)
         };
+        let is_address = |text: &str| text.parse::<SocketAddr>().is_ok();
+        let is_socket = |text: &str| text.trim_start_matches("unix://").starts_with('/');
         Some(checks::Settings {
+            address: table.read("address", |field| {
+                let wanted = "an IP address and a port, such as 127.0.0.1:10248";
+                field.text_that(is_address, wanted)?.parse().ok()
+            }),
+            socket: table.read("socket", |field| {
+                let path = field.text_that(is_socket, "an absolute path")?;
+                Some(path.trim_start_matches("unix://").into())
+            }),
             interval: table.read("interval", Field::span),
             threshold: table.read("threshold", threshold),
             failures: table.read("failures", |field| field.count(MAX_FAILURES)),

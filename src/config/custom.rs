@@ -131,13 +131,19 @@ fn read_rule(item: &Field, log_name: &str, log: usize, plan: &mut Plan) {
             .zip(within)
             .map(|(count, within)| Repeats { count, within });
     }
+    let is_kernels = log == 0
+        || matches!(&plan.logs[log].source, LogSource::Journal { filter: JournalFilter::Identifier(name), .. } if name == "kernel");
     let trigger = |field: Field, make: fn(&RuleId, &str) -> Result<Trigger, String>| {
         // A block scalar ends in a line break, which no line holds.
         let pattern = field.text()?.trim_end_matches('\n');
         if pattern.is_empty() {
             return field.refuse("is empty, so it would match every line");
         }
-        make(&rule.id, pattern).map_or_else(|cause| field.refuse(cause), Some)
+        let trigger = make(&rule.id, pattern).map_or_else(|cause| field.refuse(cause), Some)?;
+        Some(Trigger {
+            distrusts_task_names: is_kernels && rule.condition.is_some(),
+            ..trigger
+        })
     };
     let triggers = &mut plan.logs[log].triggers;
     triggers.extend(

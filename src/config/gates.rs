@@ -6,7 +6,7 @@ mod tests;
 
 use std::time::Duration;
 
-use self::requirements::{read_requirements, read_selector};
+use self::requirements::{read_node_selector, read_requirements};
 use super::reader::{Field, Table};
 use crate::model::{
     gate::{Gate, GateTaint, Mode, NO_EXECUTE, Need, Requirement, Timeout},
@@ -90,6 +90,7 @@ fn claim_gate_conditions(requirements: &mut [Requirement], kinds: &[String]) {
                 kind,
                 status,
                 met_if_absent,
+                ..
             } if kinds.contains(kind) => {
                 *need = Need::OwnCondition {
                     kind: kind.clone(),
@@ -151,9 +152,7 @@ fn read_gate(item: &Field, known: &Known) -> Option<Gate> {
         name: String::new(),
         taint: GateTaint::default(),
         mode,
-        nodes: table
-            .read("nodeSelector", read_selector)
-            .unwrap_or_default(),
+        nodes: read_node_selector(&table),
         requires: table
             .require("requires")
             .map(|field| read_requirements(&field, known))
@@ -164,6 +163,13 @@ fn read_gate(item: &Field, known: &Known) -> Option<Gate> {
         timeout: table.read("timeout", read_timeout),
         dry_run: table.read("dryRun", Field::flag).unwrap_or(false),
     };
+    let is_driver = |need: &&Need| matches!(need, Need::CsiDriver { .. });
+    if gate.rearms() && !gate.requires.is_empty() && gate.needs().iter().all(is_driver) {
+        table.forbid(
+            &["rearmOnReboot"],
+            "a CSINode lists its drivers over a reboot, so nothing here can show the new boot; require the driver's pod too",
+        );
+    }
     if gate.needs().len() > MAX_REQUIREMENTS {
         item.complain(format_args!(
             "a gate can have at most {MAX_REQUIREMENTS} requirements"

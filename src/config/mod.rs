@@ -8,7 +8,7 @@ mod reader;
 mod tests;
 pub mod watch;
 
-use std::{fs::File, path::Path};
+use std::{fs::File, path::Path, sync::Arc};
 
 use self::reader::{Field, Mistakes, Table};
 use crate::{
@@ -24,7 +24,9 @@ use crate::{
 };
 
 const MAX_BYTES: u64 = 1 << 20;
-const KEYS: [&str; 8] = [
+const NO_HEADER: &str =
+    "write each HTTP header once, as `Name: value`, with a space after the colon";
+const KEYS: [&str; 9] = [
     "kernelLog",
     "disable",
     "conditionPrefix",
@@ -33,6 +35,7 @@ const KEYS: [&str; 8] = [
     "plugins",
     "pods",
     "gates",
+    "metrics",
 ];
 
 /// What a plan depends on besides the config's text.
@@ -54,8 +57,35 @@ pub fn read(path: &Path) -> Result<String, String> {
 pub fn load(path: Option<&Path>, context: &Context) -> Result<Plan, String> {
     match path {
         Some(path) => parse(&read(path)?, path, context),
-        None => parse("{}", Path::new("defaults"), context),
+        None => Ok(defaults(context)),
     }
+}
+
+fn defaults(context: &Context) -> Plan {
+    let plan = parse("{}", Path::new("defaults"), context);
+    Plan {
+        config_text: Arc::default(),
+        ..plan.expect("an empty config has no mistake")
+    }
+}
+
+/// The plan that an agent starts with, and the mistakes in `text` if it had to be another.
+pub fn first_plan(
+    text: &Result<String, String>,
+    last_good: Option<String>,
+    file: &Path,
+    context: &Context,
+) -> (Plan, Option<String>) {
+    let mistakes = match text.clone().and_then(|text| parse(&text, file, context)) {
+        Ok(plan) => return (plan, None),
+        Err(mistakes) => mistakes,
+    };
+    let plan = last_good.and_then(|text| parse(&text, file, context).ok());
+    let plan = plan.unwrap_or_else(|| Plan {
+        config_pending: true,
+        ..defaults(context)
+    });
+    (plan, Some(mistakes))
 }
 
 /// The error has a line for each mistake, as `file:line: path: cause`.
@@ -75,6 +105,7 @@ pub fn parse(text: &str, file: &Path, context: &Context) -> Result<Plan, String>
     let plan = Field::root(&root, &mistakes)
         .table(&KEYS)
         .map(|root| build(&root, context));
+    refuse_tags(text, &root, &mistakes);
     let lines: Vec<_> = mistakes
         .into_sorted()
         .iter()
@@ -82,10 +113,27 @@ pub fn parse(text: &str, file: &Path, context: &Context) -> Result<Plan, String>
         .collect();
     match plan {
         Some(plan) if lines.is_empty() => Ok(Plan {
+            config_text: text.into(),
             config_hash: fingerprint(&[text]),
             ..plan
         }),
         _ => Err(lines.join("\n")),
+    }
+}
+
+/// `nodeSelector: !spot` would otherwise be an empty selector, and `pattern: !a b` the pattern `b`.
+fn refuse_tags(text: &str, root: &yaml::Node, mistakes: &Mistakes) {
+    let headers = root.get("pods").and_then(|pods| pods.get("headers"));
+    for yaml::UnknownTag { line, name } in yaml::unknown_tags(text) {
+        let cause = if headers.is_some_and(|headers| headers.lines().contains(&line)) {
+            "YAML reads a word that starts with ! as a tag; put the text in quotes".to_owned()
+        } else {
+            format!(
+                "{name} can be read two ways: to YAML it is a tag, which is dropped from the value; \
+                 if it is text, as in a selector, write the value in quotes: \"{name}\""
+            )
+        };
+        mistakes.replace(line, cause);
     }
 }
 
@@ -113,6 +161,11 @@ fn build(root: &Table, context: &Context) -> Plan {
     let own = std::mem::replace(&mut plan, context.beside.clone());
     plan.pods = own.pods.clone();
     plan.add_detectors(own);
+    plan.workload_names = root
+        .read("metrics", |field| {
+            (field.table(&["workloadNames"])?).read("workloadNames", Field::flag)
+        })
+        .unwrap_or(false);
     plan.gates = gates::read(
         root,
         &gates::Known {
@@ -157,13 +210,20 @@ fn read_pods(root: &Table) -> PodSources {
     sources.manifests = table.read("manifests", Field::node_path);
     sources.url = table.read("url", Field::url);
     sources.api = table.read("api", Field::flag).unwrap_or(true);
-    for (key, value) in table.read("headers", Field::entries).unwrap_or_default() {
+    if table.get("url").is_none() {
+        table.forbid(
+            &["headers"],
+            "needs pods.url; the kubelet's own URL gets the kubelet's headers",
+        );
+    }
+    let headers = table.read("headers", |field| field.secret(NO_HEADER).entries());
+    for (key, value) in headers.unwrap_or_default() {
         let name = key
             .text()
             .and_then(|text| text.parse::<http::HeaderName>().ok());
         match name.zip(value.text().and_then(|text| text.parse().ok())) {
             Some((name, text)) => drop(sources.url_headers.append(name, text)),
-            None => value.complain("is not an HTTP header"),
+            None => value.complain(NO_HEADER),
         }
     }
     sources

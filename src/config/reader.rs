@@ -12,9 +12,17 @@ use crate::{
 pub struct Mistakes(RefCell<Vec<(usize, String)>>);
 
 impl Mistakes {
+    /// Notes a mistake that explains all others on its line.
+    pub fn replace(&self, line: usize, cause: String) {
+        let mut mistakes = self.0.borrow_mut();
+        mistakes.retain(|(other, _)| *other != line);
+        mistakes.push((line, cause));
+    }
+
     pub fn into_sorted(self) -> Vec<(usize, String)> {
         let mut mistakes = self.0.into_inner();
         mistakes.sort_by_key(|(line, _)| *line);
+        mistakes.dedup();
         mistakes
     }
 }
@@ -24,6 +32,8 @@ impl Mistakes {
 pub struct Field<'a> {
     node: &'a Node,
     path: String,
+    /// What stands in for each mistake here and below, where keys and values can be secrets.
+    secret: Option<&'static str>,
     mistakes: &'a Mistakes,
 }
 
@@ -36,11 +46,21 @@ impl<'a> Field<'a> {
         Self {
             node,
             path: String::new(),
+            secret: None,
             mistakes,
         }
     }
 
+    /// The same field, in which every mistake reads `cause` and names no key below it.
+    pub fn secret(&self, cause: &'static str) -> Self {
+        Self {
+            secret: Some(cause),
+            ..self.clone()
+        }
+    }
+
     pub fn complain(&self, cause: impl Display) {
+        let cause = self.secret.map_or_else(|| cause.to_string(), str::to_owned);
         let colon = if self.path.is_empty() { "" } else { ": " };
         self.mistakes
             .0
@@ -55,11 +75,19 @@ impl<'a> Field<'a> {
 
     fn child(&self, node: &'a Node, key: &str) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
+        let path = match self.secret {
+            Some(_) => self.path.clone(),
+            None => format!("{}{dot}{key}", self.path),
+        };
         Self {
             node,
-            path: format!("{}{dot}{key}", self.path),
-            mistakes: self.mistakes,
+            path,
+            ..*self
         }
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.node.is_null()
     }
 
     pub fn is_map(&self) -> bool {
@@ -82,7 +110,7 @@ impl<'a> Field<'a> {
                 },
             );
             if !seen.insert(name) {
-                key.complain(format_args!("the key {name:?} is given twice"));
+                key.complain(format_args!("the key {} is given twice", quoted_key(name)));
             }
             fields.push((key, self.child(value, name)));
         }
@@ -103,7 +131,7 @@ impl<'a> Field<'a> {
         let item = |(at, node)| Self {
             node,
             path: format!("{}[{at}]", self.path),
-            mistakes: self.mistakes,
+            ..*self
         };
         items.iter().enumerate().map(item).collect()
     }
@@ -160,7 +188,7 @@ impl<'a> Field<'a> {
         };
         self.refuse(format_args!(
             "unknown {what} {}; the nearest is {nearest:?}{all}",
-            quoted(text)
+            quoted_key(text)
         ))
     }
 
@@ -182,13 +210,6 @@ impl<'a> Field<'a> {
         self.parsed(
             |text| text.parse().ok().filter(in_range),
             &format!("a whole number from 1 to {max}"),
-        )
-    }
-
-    pub fn number(&self) -> Option<f64> {
-        self.parsed(
-            |text| text.parse().ok().filter(|number: &f64| number.is_finite()),
-            "a number",
         )
     }
 
@@ -238,6 +259,11 @@ impl<'a> Table<'a> {
             .get(key)
             .filter(|node| !node.is_null())
             .map(|node| self.0.child(node, key))
+    }
+
+    /// As [`Self::get`], for a key whose lack of a value must not pass for its absence.
+    pub fn get_even_if_empty(&self, key: &str) -> Option<Field<'a>> {
+        self.0.node.get(key).map(|node| self.0.child(node, key))
     }
 
     pub fn read<T>(&self, key: &str, read: impl FnOnce(&Field<'a>) -> Option<T>) -> Option<T> {
@@ -290,4 +316,12 @@ fn quoted(text: &str) -> String {
         "{head:?}{}",
         if head.len() < text.len() { "..." } else { "" }
     )
+}
+
+/// With no space after its colon, a key takes in its value, which can be a misplaced secret.
+fn quoted_key(text: &str) -> String {
+    match text.split_once(':') {
+        Some((key, _)) => quoted(&format!("{key}:...")),
+        None => quoted(text),
+    }
 }

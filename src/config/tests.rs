@@ -1,4 +1,4 @@
-use std::{fs, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
 use proptest::{
     prelude::*,
@@ -46,6 +46,7 @@ fn try_plan(text: &str) -> Result<Plan, String> {
     let plan = parse(text, Path::new("c.yaml"), &Context::default())?;
     Ok(Plan {
         config_hash: 0,
+        config_text: Arc::default(),
         ..plan
     })
 }
@@ -225,7 +226,7 @@ fn each_mistake_is_told_once_with_its_cause() {
     let log = |keys| format!("logs: [{{{keys}, rules: []}}]");
     let rule = |keys| with_rule(&format!("reason: A, pattern: a, {keys}"));
     #[rustfmt::skip]
-    let cases: [(&str, &str); 42] = [
+    let cases: [(&str, &str); 46] = [
         ("", "1: the config is empty; write {} for the defaults"),
         ("# only a note\n", "1: the config is empty"),
         ("{}\n---\n{}", "3: the config must be one YAML document"),
@@ -242,8 +243,11 @@ fn each_mistake_is_told_once_with_its_cause() {
         ("conditionPrefix: 'my '", "which is no condition type"),
         (&(rule("condition: Pressure") + "\nconditionPrefix: Disk"), "2: conditionPrefix: gives DiskPressure, which belongs"),
         ("checks: {contrack: {}}", r#"the nearest is "conntrack""#),
-        ("checks: {pids: {threshold: 101}}", "is a percentage, above 0 and at most 100"),
-        ("checks: {pids: {threshold: 90%}}", r#""90%" is not a number"#),
+        ("checks: {pids: {threshold: 101}}", "must be a percentage such as 80%, above 0 and at most 100%"),
+        ("checks: {fileHandles: {threshold: 0.8}}", "0.8 can be read two ways: write 80% or 0.8%"),
+        ("checks: {diskSpace: {threshold: 1}}", "write 100% or 1%"),
+        ("checks: {zombies: {threshold: 90%}}", "must be a number of"),
+        (&with_rule("reason: A, pattern: !a b"), "!a can be read two ways"),
         ("checks: {kubelet: {threshold: 1}}", "has no threshold"),
         ("checks: {pids: {failures: 0}}", "is not a whole number from 1 to 1000"),
         ("checks: {pids: {interval: 0s}}", "must be at least 10ms"),
@@ -267,7 +271,8 @@ fn each_mistake_is_told_once_with_its_cause() {
         (&plugin("command: /bin/check --all"), "must be a list of the program and its arguments"),
         (&plugin("command: ['', a]"), "command[0]: is empty; name a program"),
         ("pods: {url: 'ftp://user:secret@host'}", "pods.url: must be a URL that starts with http"),
-        ("pods: {url: 'http://a', headers: {a b: secret}}", "is not an HTTP header"),
+        ("pods: {url: 'http://a', headers: {a b: secret}}", "write each HTTP header once"),
+        ("pods: {headers: {A: secret}}", "pods.headers: needs pods.url"),
     ];
     for (text, cause) in cases {
         let told = try_plan(text).err().unwrap_or_default();
@@ -417,4 +422,68 @@ proptest! {
             prop_assert!(line.is_some_and(|line| (1..40).contains(&line)), "{mistake}");
         }
     }
+}
+
+#[test]
+fn a_percentage_may_have_its_sign() {
+    let with = |threshold| {
+        plan(&format!(
+            "checks: {{fileHandles: {{threshold: {threshold}}}}}"
+        ))
+    };
+    assert_eq!(with("80%"), with("80"));
+    let check = Task::Check(Check::FileHandles { percent: 0.8 });
+    assert!(with("0.8%").probes.iter().any(|probe| probe.task == check));
+}
+
+#[test]
+fn no_mistake_in_the_headers_shows_their_text() {
+    for headers in [
+        "{Authorization:Bearer secret}",
+        "\n    Authorization:Bearer secret",
+        "\n    - Authorization: Bearer secret",
+        "{Authorization: [secret]}",
+        "{Authorization: {secret: a}}",
+        "{Authorization: !secret }",
+        "{Authorization: *secret}",
+        "{Authorization: \"secret\\n\"}",
+        "{secret: a, secret: b}",
+        "{Authorization: 'secret}",
+        "\n  Authorization:Bearer secret:",
+    ] {
+        let told = mistakes(&format!("pods:\n  url: http://a\n  headers: {headers}\n"));
+        assert!(
+            told.starts_with("c.yaml:") && !told.contains("secret"),
+            "{headers}: {told}"
+        );
+    }
+}
+
+#[test]
+fn a_first_config_with_mistakes_gives_way_to_the_last_good_one_or_to_the_defaults() {
+    let first = |text: Result<&str, &str>, last_good: Option<&str>| {
+        let text = text.map(str::to_owned).map_err(str::to_owned);
+        let (plan, mistakes) = first_plan(
+            &text,
+            last_good.map(str::to_owned),
+            Path::new("c.yaml"),
+            &Context::default(),
+        );
+        (
+            rule(&plan, "PoolEmpty").is_some(),
+            plan.config_pending,
+            mistakes.is_some(),
+        )
+    };
+    assert_eq!(first(Ok("{}"), Some(FULL)), (false, false, false));
+    assert_eq!(first(Ok("gatse: []"), Some(FULL)), (true, false, true));
+    assert_eq!(
+        first(Err("c.yaml: No such file"), Some(FULL)),
+        (true, false, true)
+    );
+    assert_eq!(first(Ok("gatse: []"), None), (false, true, true));
+    assert_eq!(
+        first(Ok("gatse: []"), Some("lgos: []")),
+        (false, true, true)
+    );
 }

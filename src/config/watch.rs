@@ -19,15 +19,14 @@ const MAX_DELAY: Duration = Duration::from_secs(1);
 const RESCAN: Duration = Duration::from_mins(1);
 
 /// Calls `changed` with the file's text, or why it cannot be read, whenever that differs from the
-/// last one, starting from `text`. A nudge on the leash reads it at once, changed or not.
+/// last one, starting from `last`. A nudge on the leash reads it at once, changed or not.
 pub fn start(
     path: &Path,
-    text: String,
+    mut last: Result<String, String>,
     changed: impl Fn(Result<&str, &str>) + Send + 'static,
 ) -> io::Result<Leash> {
     let path = path::absolute(path)?;
     let (leash, waiter) = leash()?;
-    let mut last = Ok(text);
     thread::Builder::new()
         .name("config".to_owned())
         .spawn(move || {

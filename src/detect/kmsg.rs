@@ -8,7 +8,8 @@ use crate::model::record::{Arrival, Cursor, Record, Sighting};
 pub fn parse(record: &str, arrival: impl FnOnce(Duration) -> Arrival) -> Option<Record<'_>> {
     let (first, fields) = record.split_once('\n').unwrap_or((record, ""));
     let (header, text) = first.split_once(';')?;
-    let mut numbers = header.split(',').map(|part| part.parse::<u64>().ok());
+    let mut parts = header.split(',');
+    let mut numbers = parts.by_ref().map(|part| part.parse::<u64>().ok());
     let (_priority, sequence, micros) = (numbers.next()??, numbers.next()??, numbers.next()??);
     let time = Duration::from_micros(micros);
     let cursor = Cursor {
@@ -19,6 +20,7 @@ pub fn parse(record: &str, arrival: impl FnOnce(Duration) -> Arrival) -> Option<
     Some(Record {
         text: text.trim_end_matches('\r'),
         fields: fields.trim_end(),
+        is_fragment: matches!(parts.next(), Some("c" | "+")),
         sighting: Sighting {
             cursor,
             time,

@@ -14,7 +14,7 @@ use crate::{
         gate::Target,
         input::{Input, Inputs},
         plan::{Probe, Task},
-        recheck::Recheck,
+        recheck::{Claim, Recheck},
         rule::RuleId,
     },
 };
@@ -81,6 +81,17 @@ pub enum Runner {
         host: Host,
         call: Detached,
     },
+    Judge {
+        rule: RuleId,
+        key: String,
+        claim: Claim,
+        host: Host,
+        call: Detached,
+    },
+    MountTable {
+        host: Host,
+        call: Detached,
+    },
     Requirement {
         gate: String,
         target: Target,
@@ -102,6 +113,14 @@ impl Runner {
                 host,
                 call,
             },
+            Task::Judge { rule, key, claim } => Self::Judge {
+                rule,
+                key,
+                claim,
+                host,
+                call,
+            },
+            Task::MountTable => Self::MountTable { host, call },
             Task::Requirement { gate, target } => Self::Requirement {
                 gate,
                 target,
@@ -138,6 +157,26 @@ impl Runner {
                     rule: rule.clone(),
                     key: key.clone(),
                 })
+            }
+            Self::Judge {
+                rule,
+                key,
+                claim,
+                host,
+                call,
+            } => {
+                let (host, claim) = (host.clone(), claim.clone());
+                let judged = call.run(RECHECK_DEADLINE, move || kernel::judge(&host, &claim));
+                Some(Input::Judged {
+                    ownership: judged.await.ok()?.ok()?,
+                    rule: rule.clone(),
+                    key: key.clone(),
+                })
+            }
+            Self::MountTable { host, call } => {
+                let host = host.clone();
+                let seen = call.run(RECHECK_DEADLINE, move || kernel::mount_table::look(&host));
+                Some(Input::MountTable(seen.await.flatten().unwrap_or_default()))
             }
             Self::Requirement {
                 gate,

@@ -3,37 +3,43 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use glob::{MatchOptions, Pattern};
 
 use crate::{
-    host::{Host, detached::Detached, http},
+    host::{Host, detached::Detached, http, is_absent},
     model::gate::{Answer, Target},
 };
 
 const DEADLINE: Duration = Duration::from_secs(3);
+/// Whatever is in these is of this boot, whichever time it bears.
+const EMPTY_AT_BOOT: [&str; 5] = ["/run", "/var/run", "/dev", "/proc", "/sys"];
 
 pub async fn look(target: &Target, host: &Host, call: &mut Detached) -> Answer {
     match target {
         Target::Http(url) => {
             match http::get(url, &::http::HeaderMap::new(), DEADLINE, 1 << 20).await {
-                Ok((status, _)) => Answer::new(status.is_success(), format!("it answers {status}")),
+                Ok(reply) => Answer::new(
+                    reply.status().is_success(),
+                    format!("it answers {}", reply.status()),
+                ),
                 Err(cause) => Answer::new(false, cause),
             }
         }
         Target::File(pattern) => {
             let (host, pattern) = (host.clone(), pattern.clone());
             let search = move || {
-                find(
-                    &host,
-                    Path::new("/"),
-                    &pattern.split('/').collect::<Vec<_>>(),
-                )
+                let steps: Vec<_> = pattern.split('/').collect();
+                find(&host, Path::new("/"), &steps)
             };
             match call.run(DEADLINE, search).await.flatten() {
-                Ok(Some(path)) => Answer::new(true, format!("{} exists", path.display())),
+                Ok(Some((written, path))) => Answer {
+                    written: (!EMPTY_AT_BOOT.iter().any(|folder| path.starts_with(folder)))
+                        .then(|| written.try_into().unwrap_or_default()),
+                    ..Answer::new(true, format!("{} exists", path.display()))
+                },
                 Ok(None) => Answer::new(false, "no file matches"),
                 Err(error) => Answer::unknown(format!("cannot look: {error}")),
             }
@@ -41,15 +47,9 @@ pub async fn look(target: &Target, host: &Host, call: &mut Detached) -> Answer {
     }
 }
 
-/// The first of the node's paths below `folder` that `steps` match. Each step is resolved by the
+/// The last written of the node's paths below `folder` that `steps` match. Each step is resolved by the
 /// host, since the node's absolute symlinks would lead a plain glob out of its root.
-fn find(host: &Host, folder: &Path, steps: &[&str]) -> io::Result<Option<PathBuf>> {
-    let is_absent = |error: &io::Error| {
-        matches!(
-            error.kind(),
-            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-        )
-    };
+fn find(host: &Host, folder: &Path, steps: &[&str]) -> io::Result<Option<(SystemTime, PathBuf)>> {
     let absent_is_none = |error: io::Error| {
         if is_absent(&error) {
             Ok(None)
@@ -58,8 +58,9 @@ fn find(host: &Host, folder: &Path, steps: &[&str]) -> io::Result<Option<PathBuf
         }
     };
     let Some((step, rest)) = steps.split_first() else {
-        return fs::metadata(host.resolve(folder)?)
-            .map_or_else(absent_is_none, |_| Ok(Some(folder.to_owned())));
+        return fs::metadata(host.resolve(folder)?).map_or_else(absent_is_none, |file| {
+            Ok(Some((file.modified()?, folder.to_owned())))
+        });
     };
     if Pattern::escape(step) == *step {
         return find(host, &folder.join(step), rest);
@@ -74,15 +75,18 @@ fn find(host: &Host, folder: &Path, steps: &[&str]) -> io::Result<Option<PathBuf
         require_literal_leading_dot: true,
         ..MatchOptions::new()
     };
+    let (mut newest, mut failure) = (None, None);
     for entry in entries {
         let name = entry?.file_name();
-        if pattern.matches_with(&name.to_string_lossy(), options)
-            && let Some(found) = find(host, &folder.join(name), rest)?
-        {
-            return Ok(Some(found));
+        if pattern.matches_with(&name.to_string_lossy(), options) {
+            match find(host, &folder.join(name), rest) {
+                Ok(found) => newest = newest.max(found),
+                Err(error) => failure = Some(error),
+            }
         }
     }
-    Ok(None)
+    // What cannot be read counts only if nothing else matches.
+    failure.filter(|_| newest.is_none()).map_or(Ok(newest), Err)
 }
 
 #[cfg(test)]

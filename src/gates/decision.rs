@@ -12,12 +12,15 @@ const LATE_WRITE: Duration = Duration::from_secs(10);
 
 /// What a gate sees at one moment.
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Situation {
     pub requirements: Truth,
     pub tainted: bool,
     /// Whether the Node records the taint as added by us.
     pub added_by_us: bool,
     pub rebooted: bool,
+    /// Whether these requirements have ever held on this Node. If not, they may hold a typo.
+    pub has_been_met: bool,
     pub forced: Option<Forced>,
     pub slot: Option<Slot>,
 }
@@ -241,7 +244,7 @@ impl Memory {
         match gate.mode {
             Mode::Startup { rearm_on_reboot } => {
                 let proven = seen.requirements == Truth::Met && gate.stable_for.is_zero();
-                if rearm_on_reboot && seen.rebooted && !proven {
+                if rearm_on_reboot && seen.rebooted && seen.has_been_met && !proven {
                     (decision.order, decision.phase) = (Order::Add, Phase::Failing);
                 }
             }

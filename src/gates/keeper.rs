@@ -6,7 +6,7 @@ use super::{
     decision::{Decision, Forced, Memory, Order, Phase, Situation},
     reboot::Leftovers,
     report::{self, GateView, RequirementView},
-    requirements::{Facts, judge},
+    requirements::{Evidence, Facts, judge},
 };
 use crate::model::{
     condition::{Condition, Status},
@@ -14,7 +14,6 @@ use crate::model::{
     gate::{Answer, Gate, Mode, Need, Target, Truth},
     node::{Node, NodeCondition, Slot, annotation},
     plan::{Probe, Task},
-    pod::Pod,
     text::one_line,
     time::{Boot, Now},
 };
@@ -108,35 +107,51 @@ impl Keeper {
         }
     }
 
-    /// Distrusts old readiness if the agent starts after a reboot, or with its own taint still on.
-    pub fn see_pods(&mut self, node: Option<&Node>, pods: Option<&[&Pod]>, boot: &Boot, now: Now) {
+    /// Distrusts old evidence if the agent starts after a reboot, or with its own taint still on.
+    pub fn see_leftovers(&mut self, facts: Facts, boot: &Boot, now: Now) {
         if !self.gate.rearms() {
             self.leftovers = Leftovers::default();
-        } else if let Some(node) = node.filter(|_| self.run.is_none()) {
+        } else if let Some(node) = facts.node.filter(|_| self.run.is_none()) {
             let seen = self.situation(node, boot, None, None);
             // A node that is a container has its host's uptime, but this is from its last boot.
             let last_change = (node.condition(&self.kind))
                 .and_then(|condition| condition.last_transition_time)
-                .filter(|change| seen.rebooted && *change < now.wall)
-                .and_then(|change| change.checked_add(Duration::from_secs(1)).ok());
+                .filter(|change| seen.rebooted && *change < now.wall);
             if seen.rebooted || seen.added_by_us {
-                let moment = last_change.map_or(boot.began, |change| change.max(boot.began));
-                self.leftovers = Leftovers::ready_before(moment);
+                self.leftovers = Leftovers::after_reboot(&self.gate, node, boot.began, last_change);
             }
         }
-        if let Some(pods) = pods {
-            self.leftovers.see(pods);
-        }
+        self.leftovers.see(facts, &self.answers);
     }
 
-    pub fn judge(&self, facts: Facts) -> Vec<RequirementView> {
-        let facts = Facts {
+    /// How long until a heartbeat that a requirement rests on passes its `maxAge`.
+    pub fn next_expiry(&self, node: &Node, now: Now) -> Option<Duration> {
+        let left = |need: &Need| {
+            let Need::NodeCondition { kind, max_age, .. } = need else {
+                return None;
+            };
+            let left = (*max_age)?.checked_sub(node.condition(kind)?.age(now.wall)?)?;
+            (!left.is_zero()).then_some(left)
+        };
+        self.gate.needs().into_iter().filter_map(left).min()
+    }
+
+    /// Its item for [`annotation::MET_GATES`], if it rearms and is or has been met on this Node.
+    pub fn met_record(&self, node: &Node) -> Option<String> {
+        let record = self.gate.rearms().then(|| self.gate.met_record())?;
+        let is_met = (self.requirements.iter()).all(|view| view.state == Truth::Met);
+        (is_met || node.listed(annotation::MET_GATES).contains(&*record)).then_some(record)
+    }
+
+    pub fn judge(&self, facts: Facts, now: Now) -> Vec<RequirementView> {
+        let evidence = Evidence {
+            facts,
             answers: &self.answers,
-            leftovers: &self.leftovers.pods,
-            ..facts
+            leftovers: &self.leftovers,
+            now: now.wall,
         };
         let view = |requirement| {
-            let Answer { state, why } = judge(requirement, &facts);
+            let Answer { state, why, .. } = judge(requirement, &evidence);
             RequirementView {
                 requirement: requirement.to_string(),
                 state,
@@ -223,6 +238,7 @@ impl Keeper {
             rebooted: node
                 .annotation(annotation::ARMED_BOOT_ID)
                 .is_some_and(|armed| armed != boot.id),
+            has_been_met: self.met_record(node).is_some(),
             forced,
             slot,
         }

@@ -92,17 +92,20 @@ impl Gates {
             .unwrap_or_default();
         let mut slots_wanted = BTreeMap::new();
         for at in 0..self.keepers.len() {
-            self.keepers[at].see_pods(facts.node, facts.pods, boot, now);
+            self.keepers[at].see_leftovers(facts, boot, now);
             let own_condition =
                 |kind: &str| match self.keepers.iter().find(|keeper| keeper.kind == kind) {
                     Some(other) if self.unselected.contains(&other.gate.name) => None,
                     Some(other) => Some(other.status_for(&self.keepers[at].gate)),
                     None => (facts.own_condition)(kind),
                 };
-            let requirements = self.keepers[at].judge(Facts {
-                own_condition: &own_condition,
-                ..facts
-            });
+            let requirements = self.keepers[at].judge(
+                Facts {
+                    own_condition: &own_condition,
+                    ..facts
+                },
+                now,
+            );
             let keeper = &mut self.keepers[at];
             keeper.requirements = requirements;
             let name = &keeper.gate.name;
@@ -117,7 +120,11 @@ impl Gates {
                 self.slots.get(name).copied(),
             );
             let decision = keeper.decide(node, seen, &mut notices, now);
-            self.deadline = self.deadline.into_iter().chain(decision.deadline).min();
+            let expiry = keeper.next_expiry(node, now).map(|left| now.uptime + left);
+            self.deadline = [self.deadline, decision.deadline, expiry]
+                .into_iter()
+                .flatten()
+                .min();
             let gate = &keeper.gate;
             match decision.order {
                 Order::Keep => {}
@@ -239,6 +246,14 @@ impl Gates {
             }
         }
         let rearms = acting().any(|keeper| keeper.gate.rearms());
+        let met: Vec<_> = acting()
+            .filter_map(|keeper| keeper.met_record(node))
+            .collect();
+        self.annotate(
+            node,
+            annotation::MET_GATES,
+            list_value(met.iter().map(String::as_str)),
+        );
         self.annotate(
             node,
             annotation::TAINTS,

@@ -1,12 +1,17 @@
 //! Whether a requirement holds, and why not.
 
-use super::reboot::{self, Readiness};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::reboot::Leftovers;
 use crate::model::{
     condition::Status,
     gate::{Answer, Need, Requirement, Target, Truth},
-    node::{CsiDriver, Node},
+    node::{CsiDriver, Node, NodeCondition},
     pod::Pod,
     quantity,
+    time::show_duration,
 };
 
 const NO_NODE: &str = "the Node is not known";
@@ -20,31 +25,39 @@ pub struct Facts<'a> {
     pub drivers: Option<&'a [CsiDriver]>,
     /// One of our own conditions, or nothing if it does not apply here.
     pub own_condition: &'a dyn Fn(&str) -> Option<Status>,
-    pub answers: &'a [(Target, Answer)],
-    /// Readiness from before a reboot, which does not count.
-    pub leftovers: &'a [Readiness],
 }
 
-pub fn judge(requirement: &Requirement, facts: &Facts) -> Answer {
+/// The facts, with what one gate knows besides.
+pub struct Evidence<'a> {
+    pub facts: Facts<'a>,
+    pub answers: &'a [(Target, Answer)],
+    pub leftovers: &'a Leftovers,
+    pub now: Timestamp,
+}
+
+/// A requirement for other nodes holds nothing back.
+pub fn judge(requirement: &Requirement, evidence: &Evidence) -> Answer {
+    judge_if_it_applies(requirement, evidence).unwrap_or_else(|| Answer::new(true, ELSEWHERE))
+}
+
+fn judge_if_it_applies(requirement: &Requirement, evidence: &Evidence) -> Option<Answer> {
+    let facts = &evidence.facts;
     if !requirement.nodes.selects_all() {
         let Some(node) = facts.node else {
-            return Answer::unknown(NO_NODE);
+            return Some(Answer::unknown(NO_NODE));
         };
         if !requirement.nodes.matches(&node.metadata.labels) {
-            return Answer::new(true, ELSEWHERE);
+            return None;
         }
     }
-    match &requirement.need {
+    Some(match &requirement.need {
         Need::Pod {
             namespace,
             selector,
-        } => ready_pod(facts, &|pod| {
-            namespace
-                .as_ref()
-                .is_none_or(|namespace| *namespace == pod.namespace)
-                && selector.matches(&pod.labels)
+        } => ready_pod(evidence, &|pod| {
+            pod.namespace == *namespace && selector.matches(&pod.labels)
         }),
-        Need::DaemonSet { namespace, name } => ready_pod(facts, &|pod| {
+        Need::DaemonSet { namespace, name } => ready_pod(evidence, &|pod| {
             let owner = pod.owner.as_ref();
             pod.namespace == *namespace
                 && owner.is_some_and(|(kind, owner)| kind == "DaemonSet" && owner == name)
@@ -64,43 +77,82 @@ pub fn judge(requirement: &Requirement, facts: &Facts) -> Answer {
             kind,
             status,
             met_if_absent,
+            max_age,
         } => {
             let Some(node) = facts.node else {
-                return Answer::unknown(NO_NODE);
+                return Some(Answer::unknown(NO_NODE));
             };
             let absent = format!("the Node has no condition {kind}");
             match (node.condition(kind), met_if_absent) {
-                (Some(actual), _) => compare(kind, actual.status, *status),
+                (Some(actual), _) => node_condition(evidence, actual, *status, *max_age),
                 (None, Some(met)) => Answer::new(*met, absent),
                 (None, None) => Answer::unknown(absent),
             }
         }
         Need::CsiDriver { name, volume_limit } => csi_driver(facts, name, *volume_limit),
         Need::Resource { name, min } => resource(facts, name, min),
-        Need::Polled(target) => {
-            let answer = facts.answers.iter().find(|(asked, _)| asked == target);
-            answer.map_or_else(
-                || Answer::unknown("not checked yet"),
-                |(_, answer)| answer.clone(),
-            )
-        }
-        Need::AnyOf(alternatives) => any_of(facts, alternatives),
-    }
+        Need::Polled(target) => match evidence.answers.iter().find(|(asked, _)| asked == target) {
+            None => Answer::unknown("not checked yet"),
+            Some((_, answer)) if evidence.leftovers.has_file(target, answer) => Answer::new(
+                false,
+                format!(
+                    "{}, but has not been written since the node booted",
+                    answer.why
+                ),
+            ),
+            Some((_, answer)) => answer.clone(),
+        },
+        Need::AnyOf(alternatives) => any_of(evidence, alternatives)?,
+    })
 }
 
-fn any_of(facts: &Facts, alternatives: &[Requirement]) -> Answer {
+/// Nothing if every alternative is for other nodes.
+fn any_of(evidence: &Evidence, alternatives: &[Requirement]) -> Option<Answer> {
     let answers: Vec<_> = (alternatives.iter())
-        .map(|alternative| judge(alternative, facts))
+        .filter_map(|alternative| judge_if_it_applies(alternative, evidence))
         .collect();
-    let state = (answers.iter().map(|answer| answer.state).max()).unwrap_or(Truth::Unmet);
+    let state = answers.iter().map(|answer| answer.state).max()?;
     let telling = answers
         .iter()
         .filter(|answer| state != Truth::Met || answer.state == Truth::Met);
     let whys: Vec<_> = telling.map(|answer| answer.why.as_str()).collect();
-    Answer {
+    Some(Answer {
         state,
-        why: whys.join("; "),
+        ..Answer::unknown(whys.join("; "))
+    })
+}
+
+fn node_condition(
+    evidence: &Evidence,
+    actual: &NodeCondition,
+    wanted: Status,
+    max_age: Option<Duration>,
+) -> Answer {
+    let answer = compare(&actual.kind, actual.status, wanted);
+    let unmet = |cause: &str| Answer::new(false, format!("{}, but {cause}", answer.why));
+    if answer.state == Truth::Unmet {
+        return answer;
     }
+    if evidence.leftovers.has_condition(actual) {
+        return unmet("has not been written since the node booted");
+    }
+    match (max_age, actual.age(evidence.now)) {
+        (Some(_), None) => unmet("has no heartbeat"),
+        (Some(max_age), Some(age)) if age >= max_age => unmet(&format!(
+            "its heartbeat is {} old (maxAge: {})",
+            show_duration(rounded_down(age)),
+            show_duration(max_age)
+        )),
+        _ => answer,
+    }
+}
+
+/// Each new figure in a gate's message is a write to the Node, so an age moves in few steps.
+fn rounded_down(age: Duration) -> Duration {
+    let seconds = age.as_secs();
+    let mut steps = [3600, 600, 60, 10].into_iter();
+    let step = steps.find(|step| seconds >= *step).unwrap_or(1);
+    Duration::from_secs(seconds - seconds % step)
 }
 
 /// What is missing may be missing because the taint keeps its pod off the node.
@@ -119,25 +171,26 @@ fn compare(kind: &str, actual: Status, wanted: Status) -> Answer {
     Answer::new(actual == wanted, why)
 }
 
-fn ready_pod(facts: &Facts, awaited: &dyn Fn(&Pod) -> bool) -> Answer {
-    let Some(pods) = facts.pods else {
+fn ready_pod(evidence: &Evidence, awaited: &dyn Fn(&Pod) -> bool) -> Answer {
+    let Some(pods) = evidence.facts.pods else {
         return Answer::unknown("the node's pods are not known");
     };
-    let stale = |pod: &Pod| facts.leftovers.iter().any(|old| reboot::is_of(old, pod));
     let nearness = |pod: &Pod| match pod {
+        // The kubelet can leave `Ready` True on a pod that it has evicted or shut down.
+        _ if pod.has_finished() => (0, "has finished"),
         Pod {
             terminating: true, ..
-        } => (0, "is terminating"),
-        Pod { ready: false, .. } => (1, "is not Ready"),
-        _ if stale(pod) => (2, "has not turned Ready since the node booted"),
-        _ => (3, "is Ready"),
+        } => (1, "is terminating"),
+        Pod { ready: false, .. } => (2, "is not Ready"),
+        _ if evidence.leftovers.has_pod(pod) => (3, "has not turned Ready since the node booted"),
+        _ => (4, "is Ready"),
     };
     let candidates = pods
         .iter()
         .filter(|pod| awaited(pod))
         .map(|pod| (nearness(pod), &pod.name));
     match candidates.max() {
-        Some(((rank, state), name)) => Answer::new(rank == 3, format!("pod {name} {state}")),
+        Some(((rank, state), name)) => Answer::new(rank == 4, format!("pod {name} {state}")),
         None => missing("no pod matches"),
     }
 }

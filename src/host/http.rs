@@ -3,7 +3,7 @@
 use std::{error::Error, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, StatusCode, Uri, uri::Scheme};
+use http::{HeaderMap, Request, Response, Uri, uri::Scheme};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_rustls::{ConfigBuilderExt, HttpsConnectorBuilder};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
@@ -16,7 +16,7 @@ pub async fn get(
     headers: &HeaderMap,
     timeout: Duration,
     max_body: usize,
-) -> Result<(StatusCode, Bytes), String> {
+) -> Result<Response<Bytes>, String> {
     tokio::time::timeout(timeout, fetch(url, headers, max_body))
         .await
         .map_err(|_| format!("no answer within {}", show_duration(timeout)))?
@@ -27,7 +27,7 @@ async fn fetch(
     url: &Uri,
     headers: &HeaderMap,
     max_body: usize,
-) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
+) -> Result<Response<Bytes>, Box<dyn Error + Send + Sync>> {
     #[expect(
         deprecated,
         reason = "the API client links ring, and a second provider would cost memory"
@@ -52,11 +52,9 @@ async fn fetch(
         .build(connector)
         .request(request)
         .await?;
-    let status = response.status();
-    let body = Limited::new(response.into_body(), max_body)
-        .collect()
-        .await?;
-    Ok((status, body.to_bytes()))
+    let (head, body) = response.into_parts();
+    let body = Limited::new(body, max_body).collect().await?;
+    Ok(Response::from_parts(head, body.to_bytes()))
 }
 
 /// The innermost error of a chain, which is the one that says what went wrong.

@@ -1,5 +1,7 @@
 //! Every read of the node's files and clocks, below `--host-root`.
 
+pub mod cgroup;
+pub mod chrony;
 pub mod cri;
 pub mod detached;
 #[cfg(test)]
@@ -8,7 +10,9 @@ pub mod http;
 pub mod kubelet;
 pub mod mounts;
 pub mod network;
+pub mod peer;
 pub mod processes;
+pub mod systemd;
 pub mod wait;
 
 use std::{
@@ -17,7 +21,7 @@ use std::{
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Component, Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -36,12 +40,14 @@ const MAX_SYMLINKS: usize = 40;
 #[derive(Clone, Debug)]
 pub struct Host {
     root: Arc<Path>,
+    kubelet_search: Arc<Mutex<kubelet::Search>>,
 }
 
 impl Host {
     pub fn new(root: impl AsRef<Path>) -> Self {
         Self {
             root: root.as_ref().into(),
+            kubelet_search: Arc::default(),
         }
     }
 
@@ -73,6 +79,38 @@ impl Host {
             ahead.extend(steps_reversed(&target));
         }
         Ok(resolved)
+    }
+
+    /// The node's own path for where `path` leads.
+    pub fn real_path(&self, path: &Path) -> PathBuf {
+        let resolved = self.resolve(path).ok();
+        let inside = resolved
+            .as_deref()
+            .and_then(|it| it.strip_prefix(&self.root).ok());
+        inside.map_or_else(|| path.to_owned(), |inside| Path::new("/").join(inside))
+    }
+
+    /// False only if the path is known not to exist.
+    pub fn may_have(&self, path: impl AsRef<Path>) -> bool {
+        let metadata = self.resolve(path).and_then(fs::metadata);
+        !metadata.is_err_and(|error| is_absent(&error))
+    }
+
+    /// The files that a path with wildcards in its last part names, in order, or else that path.
+    pub fn matching(&self, path: &str) -> Vec<String> {
+        let matches = || {
+            let (folder, name) = path.rsplit_once('/')?;
+            let pattern =
+                glob::Pattern::new(name.contains(['*', '?', '[']).then_some(name)?).ok()?;
+            let entries = self.resolve(folder).and_then(fs::read_dir).ok()?.flatten();
+            let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+            let mut paths: Vec<_> = (names.filter(|name| pattern.matches(name)))
+                .map(|name| format!("{folder}/{name}"))
+                .collect();
+            paths.sort();
+            Some(paths)
+        };
+        matches().unwrap_or_else(|| vec![path.to_owned()])
     }
 
     pub fn locate(&self, place: &Place) -> io::Result<PathBuf> {
@@ -108,6 +146,14 @@ impl Host {
             .trim()
             .to_owned())
     }
+}
+
+/// Whether the error says that there is no such path, and not that it could not be looked at.
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    )
 }
 
 fn steps_reversed(path: &Path) -> Vec<OsString> {
@@ -165,6 +211,14 @@ pub fn uptime() -> Duration {
     ClockId::CLOCK_MONOTONIC
         .now()
         .expect("Linux has a monotonic clock")
+        .into()
+}
+
+/// As [`uptime`], with the time spent suspended. Tasks' start times count on this clock.
+pub fn time_since_boot() -> Duration {
+    ClockId::CLOCK_BOOTTIME
+        .now()
+        .expect("Linux has a boot clock")
         .into()
 }
 

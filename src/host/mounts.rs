@@ -17,6 +17,9 @@ pub struct Mount {
     /// `major:minor`.
     pub number: String,
     pub read_only: bool,
+    /// Whether the filesystem takes no writes, through this mount or any other.
+    pub superblock_read_only: bool,
+    pub kind: String,
     source: String,
 }
 
@@ -35,17 +38,22 @@ fn parse(line: &str) -> Option<(Mount, PathBuf)> {
     let mut fields = line.split(' ');
     let (id, number, point) = (fields.next()?, fields.nth(1)?, fields.nth(1)?);
     let read_only = fields.next()?.starts_with("ro");
-    let source = fields.skip_while(|field| *field != "-").nth(2)?;
+    let mut fields = fields.skip_while(|field| *field != "-").skip(1);
+    let (kind, source) = (fields.next()?, fields.next()?);
+    // Since Linux 6.15, an ext4 that has given up writing says so only in the last two.
+    let mut options = fields.next().unwrap_or_default().split(',');
     let mount = Mount {
         id: id.parse().ok()?,
         number: number.to_owned(),
         read_only,
+        superblock_read_only: options.any(|it| matches!(it, "ro" | "emergency_ro" | "shutdown")),
+        kind: kind.to_owned(),
         source: source.to_owned(),
     };
     Some((mount, point.replace(r"\040", " ").into()))
 }
 
-/// The mounts that hold these folders.
+/// The mounts that hold these folders. It fails if the table has none of them.
 pub fn mounts_of(host: &Host, dirs: &[PathBuf]) -> io::Result<Vec<Mount>> {
     let mut deepest = vec![(0, None); dirs.len()];
     each_mount(host, |mount, point| {
@@ -58,6 +66,9 @@ pub fn mounts_of(host: &Host, dirs: &[PathBuf]) -> io::Result<Vec<Mount>> {
         }
     })?;
     let mut mounts: Vec<_> = deepest.into_iter().filter_map(|(_, mount)| mount).collect();
+    if mounts.is_empty() {
+        return Err(io::Error::other("it lists no root"));
+    }
     mounts.sort_by_key(|mount| mount.id);
     mounts.dedup_by_key(|mount| mount.id);
     Ok(mounts)

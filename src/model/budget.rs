@@ -24,6 +24,11 @@ impl Budget {
         self.full_at.saturating_sub(self.every * (self.burst - 1))
     }
 
+    /// Whether it is as good as new.
+    pub fn is_full(&self, now: Duration) -> bool {
+        now >= self.full_at
+    }
+
     pub fn take(&mut self, now: Duration) -> bool {
         let free = now >= self.free_at();
         if free {

@@ -1,5 +1,10 @@
 //! The host checks, as a plan names them.
 
+use std::{net::SocketAddr, path::PathBuf};
+
+/// The subject of a finding that does not apply only because no kubelet was found.
+pub const NO_KUBELET: &str = "no kubelet";
+
 /// Each holds its threshold, and raises from that figure up.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Check {
@@ -21,8 +26,15 @@ pub enum Check {
     Clock {
         hours: f64,
     },
-    Kubelet,
-    Runtime,
+    /// `registered` says that a kubelet has written the Node, so there is one to be found.
+    Kubelet {
+        address: Option<SocketAddr>,
+        registered: bool,
+    },
+    Runtime {
+        socket: Option<PathBuf>,
+        registered: bool,
+    },
     Restarts {
         starts: f64,
     },

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{recheck::Recheck, record::Sighting, rule::RuleId};
+use super::{
+    recheck::{OpenQuestion, Recheck},
+    record::Sighting,
+    rule::RuleId,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
@@ -25,6 +29,12 @@ impl Finding {
             detail: None,
             subject: Subject::default(),
         }
+    }
+
+    /// What is left of it if a pod or a user may have made it up: an event, and no recovery.
+    pub fn untrusted(mut self) -> Option<Self> {
+        self.subject.unproven = true;
+        (self.verdict == Verdict::Raised).then_some(self)
     }
 }
 
@@ -53,6 +63,8 @@ pub struct Subject {
     pub unproven: bool,
     /// How to learn that the problem is over.
     pub recheck: Option<Recheck>,
+    /// Set if what could prove it was unreadable. Its condition is Unknown until that can be read.
+    pub open_question: Option<Box<OpenQuestion>>,
 }
 
 /// A pod and container, as a cgroup path names them.

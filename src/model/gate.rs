@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{condition::Status, node::Taint, selector::Selector};
+use jiff::Timestamp;
+
+use super::{condition::Status, node::Taint, selector::Selector, text::fingerprint};
 
 pub const NO_EXECUTE: &str = "NoExecute";
 
@@ -35,6 +37,12 @@ impl Gate {
             == Mode::Startup {
                 rearm_on_reboot: true,
             }
+    }
+
+    /// Its item in the Node's record of gates that have been met. Other requirements give another.
+    pub fn met_record(&self) -> String {
+        let requires: String = self.requires.iter().map(Requirement::spelled_out).collect();
+        format!("{}={:08x}", self.name, fingerprint(&[&requires]) >> 32)
     }
 
     /// How many nodes it may taint at once, and how long a freed slot rests.
@@ -130,7 +138,7 @@ pub struct Requirement {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Need {
     Pod {
-        namespace: Option<String>,
+        namespace: String,
         selector: Selector,
     },
     DaemonSet {
@@ -147,6 +155,8 @@ pub enum Need {
         kind: String,
         status: Status,
         met_if_absent: Option<bool>,
+        /// An older heartbeat is unmet.
+        max_age: Option<Duration>,
     },
     CsiDriver {
         name: String,
@@ -159,6 +169,35 @@ pub enum Need {
     },
     Polled(Target),
     AnyOf(Vec<Requirement>),
+}
+
+impl Need {
+    pub fn is_pod(&self) -> bool {
+        matches!(self, Self::Pod { .. } | Self::DaemonSet { .. })
+    }
+}
+
+impl Requirement {
+    /// All that decides whether it is met. [`Gate::met_record`] stores a hash of this.
+    fn spelled_out(&self) -> String {
+        let absent = |met: &Option<bool>| met.map(|met| met.to_string()).unwrap_or_default();
+        let detail = match &self.need {
+            Need::OwnCondition { met_if_absent, .. } => absent(met_if_absent),
+            Need::NodeCondition {
+                met_if_absent,
+                max_age,
+                ..
+            } => absent(met_if_absent) + &max_age.unwrap_or_default().as_millis().to_string(),
+            Need::CsiDriver { volume_limit, .. } => volume_limit.to_string(),
+            Need::Resource { min, .. } => min.clone(),
+            Need::Polled(Target::Http(url)) => url.to_string(),
+            Need::AnyOf(alternatives) => alternatives.iter().map(Self::spelled_out).collect(),
+            Need::Pod { .. } | Need::DaemonSet { .. } | Need::Polled(Target::File(_)) => {
+                String::new()
+            }
+        };
+        format!("{self} {detail};")
+    }
 }
 
 /// A requirement that a probe looks at.
@@ -174,6 +213,8 @@ pub enum Target {
 pub struct Answer {
     pub state: Truth,
     pub why: String,
+    /// For a `file` that can outlast a reboot: when the newest match was written.
+    pub written: Option<Timestamp>,
 }
 
 /// Ordered so that "all of" is the minimum and "any of" the maximum.
@@ -192,6 +233,7 @@ impl Answer {
         Self {
             state: if met { Truth::Met } else { Truth::Unmet },
             why: why.into(),
+            written: None,
         }
     }
 
@@ -199,6 +241,7 @@ impl Answer {
         Self {
             state: Truth::Unknown,
             why: why.into(),
+            written: None,
         }
     }
 }
@@ -208,13 +251,9 @@ impl std::fmt::Display for Requirement {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match &self.need {
             Need::Pod {
-                namespace: Some(namespace),
+                namespace,
                 selector,
             } => write!(out, "pod {selector} in {namespace}"),
-            Need::Pod {
-                namespace: None,
-                selector,
-            } => write!(out, "pod {selector}"),
             Need::DaemonSet { namespace, name } => write!(out, "daemonSet {namespace}/{name}"),
             Need::OwnCondition { kind, status, .. } | Need::NodeCondition { kind, status, .. } => {
                 write!(out, "condition {kind}={status}")

@@ -9,6 +9,7 @@ use super::{
     node::{CsiDriver, Node, Slot},
     plan::Plan,
     pod::PodInput,
+    recheck::Ownership,
     record::Cursor,
     rule::RuleId,
 };
@@ -32,6 +33,14 @@ pub enum Input {
         rule: RuleId,
         key: String,
     },
+    /// The answer to the open question that `rule` has under `key`.
+    Judged {
+        rule: RuleId,
+        key: String,
+        ownership: Ownership,
+    },
+    /// What the mount table says in place of a kernel log that cannot be read.
+    MountTable(Vec<Finding>),
     Pods(PodInput),
     /// A probe's answer to a gate's `file` or `http` requirement.
     Answered {

@@ -7,9 +7,13 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::condition::{Condition, Status};
+
+/// The longest time between two writes of the conditions, unless a flag names another.
+pub const DEFAULT_HEARTBEAT: Duration = Duration::from_mins(6);
 
 /// The Node's annotations that the agent reads. All that it writes are stored formats.
 pub mod annotation {
@@ -18,7 +22,7 @@ pub mod annotation {
     pub const CLEAR: &str = "nodevigil.io/clear";
     /// By an operator: `GATE=open` or `GATE=closed`, for one gate or several.
     pub const OVERRIDE: &str = "nodevigil.io/override";
-    /// The condition types that are ours.
+    /// The condition types that are ours, with commas, spaces and `%` percent-encoded.
     pub const CONDITIONS: &str = "nodevigil.io/conditions";
     /// The boot in which those conditions were written.
     pub const BOOT_ID: &str = "nodevigil.io/boot-id";
@@ -30,6 +34,25 @@ pub mod annotation {
     pub const SLOTS: &str = "nodevigil.io/slots";
     /// The last boot for which gates with `rearmOnReboot` have acted.
     pub const ARMED_BOOT_ID: &str = "nodevigil.io/armed-boot-id";
+    /// The gates with `rearmOnReboot` that have been met here, each as `NAME=HASH`.
+    pub const MET_GATES: &str = "nodevigil.io/met-gates";
+    /// Hashes of the log lines whose conditions an operator has cleared in this boot.
+    pub const CLEARED_LINES: &str = "nodevigil.io/cleared-lines";
+    /// The longest time between two heartbeats, where it is not the default.
+    pub const HEARTBEAT_PERIOD: &str = "nodevigil.io/heartbeat-period";
+
+    /// All that the agent writes. The chart's admission policy must have the same list.
+    pub const OWN: [&str; 9] = [
+        CONDITIONS,
+        BOOT_ID,
+        TAINTS,
+        GATE_TAINTS,
+        SLOTS,
+        ARMED_BOOT_ID,
+        MET_GATES,
+        CLEARED_LINES,
+        HEARTBEAT_PERIOD,
+    ];
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -79,8 +102,27 @@ pub struct NodeCondition {
     pub status: Status,
     pub reason: String,
     pub message: String,
+    #[serde(deserialize_with = "time_if_readable")]
     pub last_transition_time: Option<Timestamp>,
+    #[serde(deserialize_with = "time_if_readable")]
     pub last_heartbeat_time: Option<Timestamp>,
+}
+
+impl NodeCondition {
+    /// When it was last written, by its writer's own word.
+    pub fn written(&self) -> Option<Timestamp> {
+        self.last_heartbeat_time.max(self.last_transition_time)
+    }
+
+    pub fn age(&self, now: Timestamp) -> Option<Duration> {
+        let written = self.last_heartbeat_time.or(self.last_transition_time)?;
+        Some(now.duration_since(written).try_into().unwrap_or_default())
+    }
+}
+
+/// The API server stores times that jiff cannot hold, such as `9999-12-31T23:59:59Z`.
+pub fn time_if_readable<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Timestamp>, D::Error> {
+    Ok(Option::<String>::deserialize(json)?.and_then(|text| text.parse().ok()))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -112,6 +154,19 @@ impl Node {
             .collect()
     }
 
+    /// The types that [`annotation::CONDITIONS`] records as ours.
+    pub fn own_types(&self) -> BTreeSet<String> {
+        let items = self.listed(annotation::CONDITIONS).into_iter();
+        items
+            .map(|item| percent_decode_str(item).decode_utf8_lossy().into_owned())
+            .collect()
+    }
+
+    /// Whether a kubelet has written this Node's status.
+    pub fn has_kubelet(&self) -> bool {
+        !self.status.node_info.kubelet_version.is_empty()
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&NodeCondition> {
         self.status
             .conditions
@@ -141,6 +196,15 @@ pub fn list_value<'a>(items: impl IntoIterator<Item = &'a str>) -> Option<String
     (!sorted.is_empty()).then(|| sorted.join(","))
 }
 
+/// The value of [`annotation::CONDITIONS`]. node-problem-detector's files may give a type any text.
+pub fn types_value(kinds: &BTreeSet<String>) -> Option<String> {
+    const ENCODED: &AsciiSet = &CONTROLS.add(b',').add(b' ').add(b'%');
+    let items: Vec<_> = (kinds.iter())
+        .map(|kind| utf8_percent_encode(kind, ENCODED).to_string())
+        .collect();
+    list_value(items.iter().map(String::as_str))
+}
+
 /// A CSI driver that has registered on this node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CsiDriver {
@@ -156,6 +220,8 @@ pub struct Desired {
     /// Absent until the first findings are in, or if conditions are not to be written.
     pub conditions: Option<DesiredConditions>,
     pub taints: TaintChange,
+    /// For [`annotation::GATE_TAINTS`]. Absent while the gates are not known.
+    pub gate_taints: Option<Vec<String>>,
     /// Whether to read the Node now and then if it cannot be watched.
     pub awaits_operator: bool,
     /// The agent is stopping, so nothing should wait any longer.
@@ -168,8 +234,10 @@ pub struct DesiredConditions {
     pub gates: Vec<Condition>,
     /// Types that are ours but have no value yet. They stay as the Node has them.
     pub undecided: Vec<String>,
-    /// For [`annotation::GATE_TAINTS`].
-    pub gate_taints: Vec<String>,
+    /// Whether some of those may be of an earlier boot, which [`annotation::BOOT_ID`] must go on telling.
+    pub keeps_boot_id: bool,
+    /// For [`annotation::CLEARED_LINES`].
+    pub cleared_lines: Option<String>,
     /// Whether the Node's [`annotation::CLEAR`] has been acted on and can go.
     pub cleared: bool,
 }

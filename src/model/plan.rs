@@ -8,7 +8,7 @@ use super::{
     line_format::LineFormat,
     plugin::Plugin,
     pod::PodSources,
-    recheck::Recheck,
+    recheck::{Claim, Recheck},
     rule::{ConditionSpec, Rule, RuleId},
     trigger::Trigger,
 };
@@ -20,10 +20,17 @@ pub struct Plan {
     pub logs: Vec<Log>,
     pub probes: Vec<Probe>,
     pub pods: PodSources,
-    /// Identifies the config's text, for `nodevigil_config_info`.
+    /// The text of its config file, if it has one. It can hold secrets.
+    pub config_text: Arc<str>,
+    /// Identifies that text, for `nodevigil_config_info`.
     pub config_hash: u64,
     /// Each comes after the gates that it waits on.
     pub gates: Vec<Gate>,
+    /// Whether `/metrics` names namespaces and workloads to every client.
+    pub workload_names: bool,
+    /// Set while these defaults stand in for a config that has never loaded. What that config
+    /// may hold is pending, not empty: nothing of it is retired.
+    pub config_pending: bool,
 }
 
 impl Plan {
@@ -37,6 +44,10 @@ impl Plan {
                 self.conditions.push(condition);
             }
         }
+    }
+
+    pub fn gates_need_pods(&self) -> bool {
+        self.gates.iter().flat_map(Gate::needs).any(Need::is_pod)
     }
 
     pub fn needs_csi_node(&self) -> bool {
@@ -137,6 +148,14 @@ pub enum Task {
         key: String,
         what: Recheck,
     },
+    /// Looks again whether the problem that a rule has seen under `key` is the node's own.
+    Judge {
+        rule: RuleId,
+        key: String,
+        claim: Claim,
+    },
+    /// Looks at the node's own mounts, for the rules that have [`Rule::in_mount_table`].
+    MountTable,
     Requirement {
         gate: String,
         target: Target,

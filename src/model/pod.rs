@@ -43,6 +43,12 @@ pub struct Pod {
     pub manifest: Option<Box<Manifest>>,
 }
 
+impl Pod {
+    pub fn has_finished(&self) -> bool {
+        matches!(&*self.phase, "Succeeded" | "Failed")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Container {
     pub name: String,

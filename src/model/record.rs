@@ -14,6 +14,8 @@ pub struct Record<'a> {
     pub text: &'a str,
     /// A kernel record's continuation lines (` DEVICE=...`), joined by line breaks.
     pub fields: &'a str,
+    /// Whether the kernel marks it as the rest of a line that another message has cut.
+    pub is_fragment: bool,
     pub sighting: Sighting,
 }
 

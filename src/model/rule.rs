@@ -9,6 +9,10 @@ pub const COMPONENT: &str = "nodevigil";
 pub type RuleId = Arc<str>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a setting of its own"
+)]
 pub struct Rule {
     pub id: RuleId,
     /// The log, check or plugin that feeds it, as `nodevigil_detector_up` and `disable` name it.
@@ -33,6 +37,8 @@ pub struct Rule {
     pub inherits: bool,
     /// Whether it shows in `problem_counter` and `problem_gauge`.
     pub in_metrics: bool,
+    /// Whether the mount table stands in for its log while that cannot be read.
+    pub in_mount_table: bool,
 }
 
 impl Rule {
@@ -53,6 +59,7 @@ impl Rule {
             unknown_reason: None,
             inherits: false,
             in_metrics: true,
+            in_mount_table: false,
         }
     }
 }

@@ -13,6 +13,8 @@ pub const MAX_LINES: usize = 1000;
 pub struct Trigger {
     pub rule: RuleId,
     pub kind: Kind,
+    /// Whether a match that rests on a task's name in a kernel line must not move the condition.
+    pub distrusts_task_names: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +64,7 @@ impl Trigger {
         Self {
             rule: rule.clone(),
             kind,
+            distrusts_task_names: false,
         }
     }
 }

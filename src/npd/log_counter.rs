@@ -109,6 +109,7 @@ fn count(flags: &Flags, lookback: Duration, delay: Duration) -> Result<i64> {
         let record = Record {
             text: &entry.message(),
             fields: "",
+            is_fragment: false,
             sighting: Sighting {
                 cursor: Cursor::default(),
                 time: entry.uptime,

@@ -7,7 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::model::pod::{Container, Mirror, Pod};
+use crate::model::{
+    pod::{Container, Mirror, Pod},
+    text::fingerprint,
+};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const SOURCE: &str = "kubernetes.io/config.source";
@@ -146,7 +149,8 @@ fn containers(status: &Value) -> Vec<Container> {
     containers
 }
 
-/// Hashes what no defaulting touches, so that a manifest and its mirror come out alike.
+/// Hashes what no defaulting touches, so that a manifest and its mirror come out alike. The state
+/// file keeps it, so it is the same in every release.
 pub(super) fn programs_hash(spec: &Value) -> u64 {
     let mut programs = Vec::new();
     for list in ["initContainers", "containers"] {
@@ -155,7 +159,7 @@ pub(super) fn programs_hash(spec: &Value) -> u64 {
             programs.push((text(&container["image"]), words("command"), words("args")));
         }
     }
-    hash(&programs)
+    fingerprint(&[&serde_json::json!(programs).to_string()])
 }
 
 pub(super) fn hash(value: &impl Hash) -> u64 {

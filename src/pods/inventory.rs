@@ -54,6 +54,8 @@ enum Url {
     Answered {
         refusal: Option<String>,
         failure: Option<String>,
+        /// Whether any request has brought a body.
+        was_read: bool,
     },
 }
 
@@ -118,17 +120,24 @@ impl Inventory {
 
     /// Returns the `http` source's snapshot, if the answer gives one.
     pub fn fetched(&mut self, fetch: Fetch) -> Option<Vec<Arc<Pod>>> {
-        let earlier_refusal = match &mut self.url {
+        let (earlier_refusal, was_read) = match &mut self.url {
             Url::Unnamed => return None,
-            Url::Awaited => None,
-            Url::Answered { refusal, .. } => refusal.take(),
+            Url::Awaited => (None, false),
+            Url::Answered {
+                refusal, was_read, ..
+            } => (refusal.take(), *was_read),
         };
+        let was_read = was_read || !matches!(fetch, Fetch::Failed(_));
         let (pods, refusal, failure) = match fetch {
             Fetch::Pods(pods) => (Some(pods), None, None),
             Fetch::Refused(cause) => (None, Some(cause), None),
             Fetch::Failed(cause) => (None, earlier_refusal, Some(cause)),
         };
-        self.url = Url::Answered { refusal, failure };
+        self.url = Url::Answered {
+            refusal,
+            failure,
+            was_read,
+        };
         pods
     }
 
@@ -147,6 +156,11 @@ impl Inventory {
 
     pub fn url_named(&self) -> bool {
         self.url != Url::Unnamed
+    }
+
+    /// Whether the URL's first answer is still to come.
+    pub fn awaits_url(&self) -> bool {
+        self.url == Url::Awaited
     }
 
     /// Whether anything hints that this node has static pods.
@@ -175,7 +189,9 @@ impl Inventory {
 
     pub fn url_error(&self) -> Option<String> {
         match &self.url {
-            Url::Answered { refusal, failure } => failure.as_ref().or(refusal.as_ref()).cloned(),
+            Url::Answered {
+                refusal, failure, ..
+            } => failure.as_ref().or(refusal.as_ref()).cloned(),
             _ => None,
         }
     }
@@ -194,9 +210,17 @@ impl Inventory {
         let files_judged = self.files.values().all(File::judged);
         for problem in Problem::OF_FILES {
             let id = problem.id();
+            let url_error = match &self.url {
+                _ if problem != Problem::Refused => None,
+                Url::Answered {
+                    was_read: false, ..
+                } => self.url_error(),
+                _ => None,
+            };
             let url_awaited = problem == Problem::Refused && self.url == Url::Awaited;
             if !findings.iter().any(|finding| *finding.rule == id) {
-                findings.push(match &error {
+                let error = error.as_ref().or(url_error.as_ref());
+                findings.push(match error {
                     Some(error) => problem.finding(Verdict::Unknown, error),
                     None if self.decided.contains(&problem) || (files_judged && !url_awaited) => {
                         problem.finding(Verdict::Ok, "")

@@ -9,6 +9,8 @@ use std::{
     time::Duration,
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{merge::Table, rules::Problem};
 use crate::model::{
     finding::{Finding, Verdict},
@@ -20,6 +22,9 @@ const GRACE: Duration = Duration::from_mins(2);
 const AFTER_STOP: Duration = Duration::from_mins(1);
 /// How long after the kubelet we may see an edit: a rescan, and a wait for the writer.
 const MAX_LAG: Duration = Duration::from_secs(30);
+
+/// How many manifests that have gone are remembered.
+const MAX_SEEN: usize = 1000;
 
 /// What there is to compare.
 pub struct Sides<'a> {
@@ -34,8 +39,7 @@ pub struct Sides<'a> {
 
 #[derive(Debug, Default)]
 pub struct Mirrors {
-    /// By `namespace/name`.
-    pairings: BTreeMap<String, Pairing>,
+    pub memory: MirrorMemory,
     suspects: BTreeMap<(Problem, String), Suspect>,
     /// The rules that have had a result since the agent started.
     decided: BTreeSet<Problem>,
@@ -52,8 +56,34 @@ enum Api {
     LongDown,
 }
 
+/// What has been seen in this boot, by `namespace/name`. It is part of the state file's format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MirrorMemory {
+    /// The pods that have had a manifest. Anyone who may create a pod can make one look like a mirror.
+    seen: BTreeSet<String>,
+    pairings: BTreeMap<String, Pairing>,
+}
+
+impl MirrorMemory {
+    pub fn is_empty(&self) -> bool {
+        self.seen.is_empty() && self.pairings.is_empty()
+    }
+
+    pub fn see(&mut self, files: &Table) {
+        if self.seen.len() > MAX_SEEN + files.pods().len() {
+            self.seen.retain(|name| self.pairings.contains_key(name));
+        }
+        self.seen.extend(files.pods().map(key));
+    }
+
+    pub fn has_seen(&self, pod: &Pod) -> bool {
+        self.seen.contains(&key(pod))
+    }
+}
+
 /// What a manifest ran when its mirror's hash was first seen.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Pairing {
     static_uid: String,
     programs_hash: u64,
@@ -143,9 +173,13 @@ impl Mirrors {
             .collect();
         if !self.decided.contains(&problem) {
             // This may be what was raised before the agent restarted, which must not clear.
-            let in_doubt = self.of(problem).next().is_some()
+            let in_doubt = self.of(problem).any(|it| !it.finding.subject.unproven)
                 || (problem == Problem::MirrorStale
-                    && self.pairings.values().any(|pairing| pairing.unexplained));
+                    && self
+                        .memory
+                        .pairings
+                        .values()
+                        .any(|pairing| pairing.unexplained));
             if findings.is_empty() && in_doubt {
                 return findings;
             }
@@ -161,7 +195,7 @@ impl Mirrors {
         let mut mirrors: BTreeMap<_, _> = (sides.api.pods())
             .filter_map(|pod| Some((key(pod), (pod, pod.mirror.as_deref()?))))
             .collect();
-        self.pairings.retain(|name, _| {
+        self.memory.pairings.retain(|name, _| {
             mirrors.contains_key(name) || sides.files.pods().any(|pod| key(pod) == *name)
         });
         for pod in sides.files.pods() {
@@ -190,8 +224,14 @@ impl Mirrors {
         for (name, (pod, mirror)) in mirrors {
             if sides.files_complete && !mirror.from_elsewhere {
                 let message = format!("mirror pod {name} has no manifest");
-                let ended = matches!(&*pod.phase, "Succeeded" | "Failed");
-                self.suspect(Problem::MirrorOrphaned, name, &message, Some(mirror), ended);
+                let event_only = pod.has_finished() || !self.memory.has_seen(pod);
+                self.suspect(
+                    Problem::MirrorOrphaned,
+                    name,
+                    &message,
+                    Some(mirror),
+                    event_only,
+                );
             }
         }
     }
@@ -224,7 +264,7 @@ impl Mirrors {
             replaced_at,
             unexplained: replaced_at.is_none(),
         };
-        let pairing = (self.pairings.entry(name.to_owned())).or_insert_with(|| paired(None));
+        let pairing = (self.memory.pairings.entry(name.to_owned())).or_insert_with(|| paired(None));
         if pairing.static_uid != mirror.static_uid {
             *pairing = paired(Some(now));
         }

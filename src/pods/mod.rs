@@ -20,6 +20,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 pub use self::{
     decode::{Undecodable, decode},
+    mirrors::MirrorMemory,
     placement::Placement,
     rules::plan,
     views::SourceStats,
@@ -100,6 +101,21 @@ pub struct Pods {
 }
 
 impl Pods {
+    pub fn with_memory(memory: MirrorMemory) -> Self {
+        let mut pods = Self::default();
+        pods.mirrors.memory = memory;
+        pods
+    }
+
+    /// The rule that has no result while the manifest URL's first answer is still to come.
+    pub fn awaited_rule(&self) -> Option<String> {
+        self.inventory.awaits_url().then(|| Problem::Refused.id())
+    }
+
+    pub fn memory(&self) -> &MirrorMemory {
+        &self.mirrors.memory
+    }
+
     /// Call at start and on each reload. The next review then gives its result afresh.
     pub fn configure(&mut self, sources: &PodSources, now: Now) {
         self.follows_static = sources.static_pods;
@@ -196,10 +212,13 @@ impl Pods {
         let (uid, id) = (&*container.pod_uid, container.container_id.as_deref());
         let stored = |source| self.table(source).get(uid).map(Arc::as_ref);
         let place = |pod: &Pod| Placement::of(pod).in_container(&pod.containers, id);
+        let mirrors = || (self.table(Source::Api).pods()).filter(|pod| uid_on_node(pod) == uid);
         stored(Source::Api)
-            .or_else(|| (self.table(Source::Api).pods()).find(|pod| uid_on_node(pod) == uid))
+            .or_else(|| mirrors().find(|pod| self.memory().has_seen(pod)))
             .map(place)
             .or_else(|| self.departed.locate(uid, id))
+            // Last, since a tenant's pod can claim any UID in its annotation.
+            .or_else(|| mirrors().next().map(place))
             // A manifest that gives its own UID needs no mirror.
             .or_else(|| stored(Source::File).or(stored(Source::Http)).map(place))
     }
@@ -207,9 +226,10 @@ impl Pods {
     fn judge(&mut self, kubelet_healthy: bool, now: Duration) -> Vec<Finding> {
         let not_applicable = |problem: Problem| problem.finding(Verdict::NotApplicable, "");
         let inventory = &mut self.inventory;
-        if !(inventory.path_named() && self.watch.followed()) {
+        if inventory.seen() && !(inventory.path_named() && self.watch.followed()) {
             self.mirrors = Mirrors::default();
         }
+        (self.mirrors.memory).see(&self.tables[Source::File as usize]);
         if !self.follows_static || !inventory.in_use() {
             return Problem::all().map(not_applicable).collect();
         }

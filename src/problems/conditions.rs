@@ -40,7 +40,11 @@ pub fn read<'a>(
         };
     }
     for standing in rules.clone() {
-        if let Sight::Blind(message) = &standing.sight {
+        let cause = match &standing.sight {
+            Sight::Blind(cause) => Some(cause),
+            _ => standing.unjudged.last().map(|open| &open.question.cause),
+        };
+        if let Some(message) = cause {
             let reason = standing
                 .rule
                 .unknown_reason

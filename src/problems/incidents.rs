@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::{
     Problems, Unsaved,
     conditions::{Reading, describe_change},
-    standing::{Hold, Sight},
+    outbox::Blame,
+    standing::{Hold, Sight, Unjudged},
 };
 use crate::{
     model::{
@@ -15,6 +16,7 @@ use crate::{
         event::{Event, EventPod, Incident, Notice},
         finding::{Finding, Match, Verdict},
         input::LogBatch,
+        recheck::Ownership,
         record::{Arrival, Cursor},
         rule::{COMPONENT, Counting},
         text::{MAX_MESSAGE, fingerprint, one_line},
@@ -22,6 +24,9 @@ use crate::{
     },
     pods::{Placement, Pods},
 };
+
+/// Starts the key of a hold that the mount table has raised.
+pub const FROM_MOUNT_TABLE: &str = "mount ";
 
 /// A finding, with all that its event needs.
 struct Occurrence<'a> {
@@ -88,6 +93,8 @@ impl Problems {
         let moved = batch
             .cursor
             .is_some_and(|cursor| progress.cursor.replace(cursor) != Some(cursor));
+        // A file's backlog has one age for all its lines.
+        let replays = !progress.resumed && progress.file.is_none();
         let reach = if progress.resumed {
             Duration::MAX
         } else {
@@ -107,9 +114,12 @@ impl Problems {
             };
             for found in of_record {
                 if found.finding.verdict == Verdict::Ok || !clears(&found.finding.rule) {
-                    self.take_match(found, reach, pods, now);
+                    self.take_match(found, reach, replays, pods, now);
                 }
             }
+        }
+        if (batch.matches.first()).is_some_and(|found| found.sighting.arrival != Arrival::Live) {
+            self.drop_cleared(now);
         }
         if batch.caught_up {
             self.set_sight(&batch.log, &Sight::Clear, now);
@@ -121,6 +131,7 @@ impl Problems {
         &mut self,
         Match { finding, sighting }: &Match,
         reach: Duration,
+        replays: bool,
         pods: &Pods,
         now: Now,
     ) {
@@ -132,6 +143,7 @@ impl Problems {
             Arrival::Backlog { age } => Some(age),
         };
         let reportable = age.is_none_or(|age| age < reach);
+        let replayed = replays && age.is_some();
         let age = age.unwrap_or_default();
         let (kind, counting) = (standing.rule.condition.clone(), standing.rule.counting);
         let occurrence = Occurrence::new(finding, pods, now.ago(age), Some(sighting.cursor));
@@ -141,7 +153,8 @@ impl Problems {
 
         let mut is_incident = false;
         if finding.verdict == Verdict::Raised {
-            let enough = standing.count_match(sighting.time);
+            let enough = !subject.unproven && standing.count_match(sighting.time);
+            let enough = enough || (subject.unproven && standing.rule.repeats.is_none());
             is_incident = reportable
                 && (enough || kind.is_some())
                 && match counting {
@@ -153,23 +166,45 @@ impl Problems {
                     Counting::OnChange { .. } => false,
                 };
             let held = standing.holds.iter().any(|hold| hold.key == subject.key);
-            let expired = standing.rule.clear_after.is_some_and(|quiet| age >= quiet);
+            // A file's cursor outlasts a reboot, so its backlog can be of the last boot.
+            let expired = standing.rule.clear_after.is_some_and(|quiet| age >= quiet)
+                || (standing.rule.clear_on_reboot && age > now.uptime);
             let shown = kind.as_ref().and_then(|kind| self.shown.get(kind));
             let says_nothing_new = counting == Counting::OnChange { message_too: false }
                 && shown.is_some_and(|shown| {
                     shown.status == Status::True && shown.reason == standing.rule.reason
                 });
-            if kind.is_some()
-                && (enough || held)
-                && !(subject.unproven || expired || says_nothing_new)
-            {
-                self.order += 1;
-                standing.raise(Hold {
-                    raised: occurrence.time,
-                    last_seen: now.uptime.saturating_sub(age),
-                    recheck: subject.recheck.clone(),
-                    ..Hold::new(&subject.key, occurrence.message.clone(), self.order, now)
-                });
+            let line = Some(line_hash(&self.boot.id, &standing.rule.id, sighting.cursor));
+            let last_seen = now.uptime.saturating_sub(age);
+            let hold = || Hold {
+                raised: occurrence.time,
+                last_seen,
+                recheck: subject.recheck.clone(),
+                line,
+                replayed,
+                ..Hold::new(
+                    &subject.key,
+                    occurrence.message.clone(),
+                    self.order + 1,
+                    now,
+                )
+            };
+            match &subject.open_question {
+                _ if kind.is_none() || !(enough || held) || expired => {}
+                Some(question) => standing.ask(Unjudged {
+                    hold: hold(),
+                    question: (**question).clone(),
+                }),
+                None if subject.unproven => {}
+                None if says_nothing_new => {
+                    for hold in &mut standing.holds {
+                        (hold.line, hold.last_seen) = (line, last_seen);
+                    }
+                }
+                None => {
+                    standing.raise(hold());
+                    self.order += 1;
+                }
             }
         } else {
             standing.release(&subject.key);
@@ -184,6 +219,63 @@ impl Problems {
         }
         if is_incident {
             self.report(&occurrence, now);
+        }
+    }
+
+    /// Settles an open question. Its incident has had its event.
+    pub fn take_judgement(&mut self, rule: &str, key: &str, ownership: Ownership, now: Now) {
+        let Some(standing) = self.rules.get_mut(rule) else {
+            return;
+        };
+        let open = (standing
+            .unjudged
+            .extract_if(.., |open| open.hold.key == key))
+        .next();
+        if let (Some(open), Ownership::Nodes(recheck)) = (open, ownership) {
+            self.order += 1;
+            standing.raise(Hold {
+                recheck,
+                order: self.order,
+                ..open.hold
+            });
+        }
+        self.drop_cleared(now);
+        self.refresh_all(now);
+    }
+
+    /// No findings means that the table could not be read, which ends no hold.
+    pub fn take_mount_table(&mut self, findings: &[Finding], pods: &Pods, now: Now) {
+        let mut incidents = Vec::new();
+        for (id, standing) in self
+            .rules
+            .iter_mut()
+            .filter(|(_, it)| it.rule.in_mount_table)
+        {
+            let raised: Vec<_> = (findings.iter())
+                .filter(|finding| finding.rule == *id && finding.verdict == Verdict::Raised)
+                .map(|finding| {
+                    (
+                        format!("{FROM_MOUNT_TABLE}{}", finding.subject.key),
+                        finding,
+                    )
+                })
+                .collect();
+            standing.mounts_are_fine = !findings.is_empty() && raised.is_empty();
+            standing.holds.retain(|hold| {
+                let is_raised = raised.iter().any(|(key, _)| *key == hold.key);
+                is_raised || findings.is_empty() || !hold.key.starts_with(FROM_MOUNT_TABLE)
+            });
+            for (key, finding) in raised {
+                if standing.holds.iter().all(|hold| hold.key != key) {
+                    self.order += 1;
+                    standing.raise(Hold::new(&key, finding.message.clone(), self.order, now));
+                    incidents.push(finding);
+                }
+            }
+        }
+        self.refresh_all(now);
+        for finding in incidents {
+            self.report(&Occurrence::new(finding, pods, now.wall, None), now);
         }
     }
 
@@ -311,7 +403,8 @@ impl Problems {
                     now.uptime,
                 );
             }
-            let held = standing.showing().any(|hold| hold.key == subject.key);
+            let is_its = |hold: &Hold| hold.key.trim_start_matches(FROM_MOUNT_TABLE) == subject.key;
+            let held = standing.showing().any(is_its);
             self.tally.remember(Incident {
                 time: Some(cause.time),
                 reason: reason.clone(),
@@ -360,7 +453,12 @@ impl Problems {
                 uid: pod.event_uid.clone(),
             }),
         };
-        self.outbox.push(event, now.uptime);
+        let blame = Blame {
+            workload: (cause.pod.as_ref()).map(|pod| (pod.namespace.clone(), pod.workload.clone())),
+            pod_uid: subject.container.as_ref().map(|it| it.pod_uid.clone()),
+            process: subject.process.clone(),
+        };
+        self.outbox.push(event, blame, now.uptime);
     }
 
     pub fn notify(&mut self, notice: &Notice, now: Now) {
@@ -382,7 +480,14 @@ impl Problems {
             count: 1,
             pod: None,
         };
-        self.outbox.push(event, now.uptime);
+        self.outbox.push(event, Blame::default(), now.uptime);
         self.mark(Unsaved::Progress);
     }
+}
+
+/// The upper half of a file's mark counts its restarts, which a lost state file forgets.
+fn line_hash(boot_id: &str, rule: &str, cursor: Cursor) -> u64 {
+    let mark = cursor.mark & u64::from(u32::MAX);
+    let place = format!("{}/{}/{mark}", cursor.stream, cursor.position);
+    fingerprint(&[boot_id, rule, &place])
 }

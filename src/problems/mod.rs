@@ -12,21 +12,23 @@ mod tally;
 mod tests;
 mod views;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
 pub use self::saved::Saved;
 use self::{
+    clearing::Cleared,
     conditions::{NOT_CHECKED, Reading},
     episodes::Episodes,
+    incidents::FROM_MOUNT_TABLE,
     outbox::Outbox,
     standing::{Sight, Standing},
     tally::Tally,
 };
 use crate::model::{
     condition::{Condition, Status},
-    plan::{Plan, Probe, Task},
+    plan::{LogSource, Place, Plan, Probe, Task},
     record::Cursor,
     rule::{ConditionSpec, RuleId},
     text::one_line,
@@ -36,6 +38,7 @@ use crate::model::{
 /// A first result that takes longer than this shows as Unknown meanwhile.
 const FIRST_RESULT_WAIT: Duration = Duration::from_secs(2);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
+const MOUNT_TABLE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct Problems {
@@ -47,6 +50,9 @@ pub struct Problems {
     shown: BTreeMap<String, Condition>,
     /// The transition times that the state file gave.
     restored: BTreeMap<String, Timestamp>,
+    /// What the state file holds for a config that is pending.
+    dormant: Option<Saved>,
+    pub cleared: Cleared,
     episodes: Episodes,
     pub outbox: Outbox,
     pub tally: Tally,
@@ -59,6 +65,8 @@ pub struct Problems {
 #[derive(Debug, Default)]
 pub struct LogProgress {
     pub cursor: Option<Cursor>,
+    /// The path, if the log is a file.
+    file: Option<PathBuf>,
     /// Whether the reader started from a saved cursor, which overrides `lookback`.
     resumed: bool,
     lookback: Duration,
@@ -94,6 +102,8 @@ impl Problems {
             logs: BTreeMap::new(),
             shown: BTreeMap::new(),
             restored: BTreeMap::new(),
+            dormant: None,
+            cleared: Cleared::default(),
             episodes: Episodes::default(),
             outbox: Outbox::new(delivers, Vec::new()),
             tally: Tally::default(),
@@ -116,6 +126,9 @@ impl Problems {
     /// Moves to a new plan. A rule that keeps its ID keeps what it holds.
     pub fn configure(&mut self, plan: &Plan, now: Now) {
         self.take_plan(plan, now);
+        if let Some(dormant) = self.dormant.take() {
+            self.restore_rules(dormant, plan, now);
+        }
         self.refresh_all(now);
         self.unsaved = Unsaved::Condition;
     }
@@ -138,7 +151,16 @@ impl Problems {
         self.logs
             .retain(|name, _| plan.logs.iter().any(|log| log.name == *name));
         for log in &plan.logs {
-            self.logs.entry(log.name.clone()).or_default().lookback = log.lookback;
+            let progress = self.logs.entry(log.name.clone()).or_default();
+            let file = match &log.source {
+                LogSource::File(Place::Node(path) | Place::Agent(path)) => Some(path.clone()),
+                _ => None,
+            };
+            // Another file's cursor would pass for a rotation.
+            if progress.file != file {
+                (progress.file, progress.cursor, progress.resumed) = (file, None, false);
+            }
+            progress.lookback = log.lookback;
         }
         self.shown.retain(|kind, _| plan.has_condition(kind));
         self.specs.clone_from(&plan.conditions);
@@ -165,10 +187,20 @@ impl Problems {
             .filter(|standing| *standing.rule.detector == *log)
         {
             changed |= standing.sight != *sight && standing.sight != Sight::NotApplicable;
+            standing.mounts_are_fine &= *sight != Sight::Clear;
             standing.set_sight(sight.clone());
         }
         if changed {
             self.refresh_all(now);
+        }
+    }
+
+    /// Makes a rule that did not apply wait for a result again.
+    pub fn await_result(&mut self, rule: &str, now: Now) {
+        let standing = self.rules.get_mut(rule);
+        if let Some(standing) = standing.filter(|it| it.sight == Sight::NotApplicable) {
+            (standing.sight, standing.has_decided) = (Sight::Pending, false);
+            self.patient_until = Some(now.uptime + FIRST_RESULT_WAIT);
         }
     }
 
@@ -315,6 +347,20 @@ impl Problems {
         }
     }
 
+    /// As [`Self::status`], but the mount table answers for a kernel log that cannot be read.
+    pub fn status_for_gates(&self, kind: &str) -> Option<Status> {
+        let has_looked = |standing: &Standing| match standing.sight {
+            _ if !standing.unjudged.is_empty() => false,
+            Sight::Clear | Sight::NotApplicable => true,
+            Sight::Blind(_) => standing.mounts_are_fine,
+            Sight::Pending => false,
+        };
+        match self.status(kind)? {
+            Status::Unknown if self.rules_on(kind).all(has_looked) => Some(Status::False),
+            status => Some(status),
+        }
+    }
+
     /// The status of the condition that a detector feeds, or nothing if it does not apply here.
     pub fn status_of_detector(&self, detector: &str) -> Option<Status> {
         let standing = self
@@ -338,7 +384,33 @@ impl Problems {
             .any(|standing| !standing.holds.is_empty())
     }
 
-    pub fn rechecks(&self) -> impl Iterator<Item = Probe> {
+    /// What must be polled for the problems that logs have shown, or cannot show.
+    pub fn probes(&self) -> impl Iterator<Item = Probe> {
+        let questions = self.rules.iter().flat_map(|(rule, standing)| {
+            standing.unjudged.iter().map(move |open| Probe {
+                name: format!("{rule}/{}/owner", open.hold.key).into(),
+                interval: RECHECK_INTERVAL,
+                task: Task::Judge {
+                    rule: rule.clone(),
+                    key: open.hold.key.clone(),
+                    claim: open.question.claim.clone(),
+                },
+            })
+        });
+        let mut table_rules = self.rules.values().filter(|it| it.rule.in_mount_table);
+        let needs_table = table_rules.any(|standing| {
+            matches!(standing.sight, Sight::Blind(_))
+                || (standing.holds.iter()).any(|hold| hold.key.starts_with(FROM_MOUNT_TABLE))
+        });
+        let table = needs_table.then(|| Probe {
+            name: "mountTable".into(),
+            interval: MOUNT_TABLE_INTERVAL,
+            task: Task::MountTable,
+        });
+        self.rechecks().chain(questions).chain(table)
+    }
+
+    fn rechecks(&self) -> impl Iterator<Item = Probe> {
         self.rules.iter().flat_map(|(rule, standing)| {
             standing.holds.iter().filter_map(move |hold| {
                 let task = Task::Recheck {

@@ -1,13 +1,17 @@
-//! Events that wait for the API server, within a budget for each reason.
+//! Events that wait for the API server, within a budget for each reason and workload.
 
 use std::{
     collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
-use crate::model::{budget::Budget, event::Event};
+use crate::model::{budget::Budget, event::Event, text::one_line};
 
-const PER_REASON: Budget = Budget::new(10, Duration::from_mins(1));
+const PER_LANE: Budget = Budget::new(10, Duration::from_mins(1));
+/// How many workloads of one namespace have a budget of their own for a reason. The rest share one.
+const MAX_WORKLOADS: usize = 4;
+/// The same for namespaces.
+const MAX_NAMESPACES: usize = 16;
 const MAX_QUEUED: usize = 256;
 
 #[derive(Debug, Default)]
@@ -15,7 +19,7 @@ pub struct Outbox {
     /// Without a cluster to write to, events are only logged.
     delivers: bool,
     queue: VecDeque<Event>,
-    lanes: BTreeMap<String, Lane>,
+    lanes: BTreeMap<LaneKey, Lane>,
     pub dropped: BTreeMap<String, u64>,
 }
 
@@ -24,6 +28,57 @@ struct Lane {
     budget: Budget,
     /// The last event over the budget, with the count of them all.
     folded: Option<Event>,
+    /// What all of those have in common.
+    blame: Blame,
+    /// Whether they differ in it, so that the last one's message would blame it for the others.
+    is_mixed: bool,
+}
+
+/// A reason, a namespace and a workload. An empty name stands for all that have no lane of their own.
+type LaneKey = (String, Option<(String, String)>);
+
+/// Whom an event's message names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Blame {
+    /// Its namespace and name.
+    pub workload: Option<(String, String)>,
+    pub pod_uid: Option<String>,
+    pub process: Option<String>,
+}
+
+impl Lane {
+    fn fold(&mut self, mut event: Event, blame: Blame) -> Event {
+        let Some(earlier) = self.folded.take() else {
+            (self.blame, self.is_mixed) = (blame, false);
+            return event;
+        };
+        event.first = earlier.first;
+        event.count = event.count.saturating_add(earlier.count);
+        self.is_mixed |= self.blame != blame;
+        self.blame
+            .workload
+            .take_if(|it| Some(&*it) != blame.workload.as_ref());
+        self.blame
+            .pod_uid
+            .take_if(|it| Some(&*it) != blame.pod_uid.as_ref());
+        if self.is_mixed {
+            event.pod.take_if(|_| self.blame.pod_uid.is_none());
+            let whom = match (&event.pod, &self.blame.workload) {
+                (Some(pod), Some((_, workload))) => {
+                    format!(
+                        "processes in pod {}/{} ({workload})",
+                        pod.namespace, pod.name
+                    )
+                }
+                (None, Some((namespace, workload))) => {
+                    format!("pods of {workload} in namespace {namespace}")
+                }
+                (_, None) => "pods or processes".to_owned(),
+            };
+            event.message = one_line(&format!("{} incidents of several {whom}", event.count));
+        }
+        event
+    }
 }
 
 impl Outbox {
@@ -39,24 +94,46 @@ impl Outbox {
         }
     }
 
-    pub fn push(&mut self, mut event: Event, now: Duration) {
-        let lane = self.lanes.entry(event.reason.clone()).or_insert(Lane {
-            budget: PER_REASON,
+    pub fn push(&mut self, event: Event, blame: Blame, now: Duration) {
+        let key = self.lane_for(&event.reason, blame.workload.clone(), now);
+        let lane = self.lanes.entry(key).or_insert_with(|| Lane {
+            budget: PER_LANE,
             folded: None,
+            blame: Blame::default(),
+            is_mixed: false,
         });
-        if let Some(earlier) = lane.folded.take() {
-            event.first = earlier.first;
-            event.count = event.count.saturating_add(earlier.count);
-            // A pod's event must not count what happened to other pods.
-            if event.pod != earlier.pod {
-                event.pod = None;
-            }
-        }
+        let event = lane.fold(event, blame);
         if lane.budget.take(now) {
             self.enqueue(event);
         } else {
             lane.folded = Some(event);
         }
+    }
+
+    /// A tenant with many workloads can use up no other namespace's lanes.
+    fn lane_for(
+        &mut self,
+        reason: &str,
+        workload: Option<(String, String)>,
+        now: Duration,
+    ) -> LaneKey {
+        let mut key = (reason.to_owned(), workload);
+        if self.lanes.contains_key(&key) {
+            return key;
+        }
+        (self.lanes).retain(|_, lane| lane.folded.is_some() || !lane.budget.is_full(now));
+        if let Some((namespace, workload)) = &mut key.1 {
+            let others = self.lanes.keys().filter(|(other, _)| other == reason);
+            let mut spaces: Vec<_> = others.filter_map(|(_, it)| Some(&it.as_ref()?.0)).collect();
+            let siblings = spaces.iter().filter(|other| **other == namespace).count();
+            spaces.dedup();
+            if siblings >= MAX_WORKLOADS {
+                workload.clear();
+            } else if siblings == 0 && spaces.len() >= MAX_NAMESPACES {
+                (*namespace, *workload) = Default::default();
+            }
+        }
+        key
     }
 
     /// Lets out the folded events whose turn has come, or all of them. Returns whether any went.
@@ -93,12 +170,15 @@ impl Outbox {
         }
     }
 
-    /// Drops the oldest event of the most frequent reason, sparing the one in flight.
+    /// Drops the oldest event of the most frequent reason and namespace, sparing the one in flight.
     fn drop_noisiest(&mut self) {
+        fn source(event: &Event) -> (&str, Option<&String>) {
+            (&event.reason, event.pod.as_ref().map(|pod| &pod.namespace))
+        }
         let share = |event: &Event| {
             self.queue
                 .iter()
-                .filter(|other| other.reason == event.reason)
+                .filter(|other| source(other) == source(event))
                 .count()
         };
         let noisiest = self

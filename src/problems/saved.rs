@@ -1,6 +1,6 @@
 //! What outlives the agent's process: the state file, and failing that, the Node's conditions.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,21 +8,26 @@ use super::{
     Problems,
     episodes::Episodes,
     outbox::Outbox,
-    standing::{Hold, Sight, Standing},
+    standing::{Hold, Sight, Standing, Unjudged},
 };
-use crate::model::{
-    condition::{Condition, Status},
-    event::Event,
-    node::{Node, NodeCondition, annotation},
-    plan::Plan,
-    record::Cursor,
-    time::Now,
+use crate::{
+    model::{
+        condition::{Condition, Status},
+        event::Event,
+        node::{Node, NodeCondition, annotation},
+        plan::Plan,
+        record::Cursor,
+        time::Now,
+    },
+    pods::MirrorMemory,
 };
 
 pub const FORMAT_VERSION: u32 = 1;
 
 /// The state file. A cursor passes an incident only together with its event in `events`.
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+///
+/// A new field is optional, so that an earlier release still reads the file after a rollback.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Saved {
     version: u32,
@@ -32,16 +37,43 @@ pub struct Saved {
     rules: BTreeMap<String, SavedRule>,
     episodes: Episodes,
     cursors: BTreeMap<String, Cursor>,
+    /// The path of each log that is a file.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    files: BTreeMap<String, PathBuf>,
     events: Vec<Event>,
+    #[serde(default, skip_serializing_if = "MirrorMemory::is_empty")]
+    pub mirrors: MirrorMemory,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct SavedRule {
     holds: Vec<Hold>,
     matches: Vec<Duration>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unjudged: Vec<Unjudged>,
 }
 
 impl Saved {
+    pub fn is_of(&self, node_name: &str, boot_id: &str) -> bool {
+        self.node == node_name && self.boot_id == boot_id
+    }
+
+    /// Adds what `other` has under names that this lacks.
+    fn fill_from(&mut self, other: Self) {
+        for condition in other.conditions {
+            if self.conditions.iter().all(|own| own.kind != condition.kind) {
+                self.conditions.push(condition);
+            }
+        }
+        for (id, rule) in other.rules {
+            self.rules.entry(id).or_insert(rule);
+        }
+        for (log, cursor) in other.cursors {
+            self.cursors.entry(log).or_insert(cursor);
+        }
+        self.files.extend(other.files);
+    }
+
     pub fn parse(json: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Header {
@@ -60,10 +92,11 @@ impl Saved {
 
 impl Problems {
     pub fn save(&self) -> Saved {
-        let rules = self
-            .rules
-            .iter()
-            .filter(|(_, standing)| !standing.holds.is_empty() || !standing.matches.is_empty());
+        let rules = self.rules.iter().filter(|(_, standing)| {
+            !(standing.holds.is_empty()
+                && standing.matches.is_empty()
+                && standing.unjudged.is_empty())
+        });
         let rules = rules.map(|(id, standing)| {
             let matches = standing.matches.iter().copied().collect();
             (
@@ -71,10 +104,11 @@ impl Problems {
                 SavedRule {
                     holds: standing.holds.clone(),
                     matches,
+                    unjudged: standing.unjudged.clone(),
                 },
             )
         });
-        Saved {
+        let mut saved = Saved {
             version: FORMAT_VERSION,
             node: self.node_name.clone(),
             boot_id: self.boot.id.clone(),
@@ -86,21 +120,53 @@ impl Problems {
                 .iter()
                 .filter_map(|(name, log)| Some((name.to_string(), log.cursor?)))
                 .collect(),
+            files: (self.logs.iter())
+                .filter_map(|(name, log)| Some((name.to_string(), log.file.clone()?)))
+                .collect(),
             events: self.outbox.unsettled(),
+            mirrors: MirrorMemory::default(),
+        };
+        if let Some(dormant) = &self.dormant {
+            saved.fill_from(dormant.clone());
         }
+        saved
     }
 
-    /// A new boot keeps only undelivered events and what a reboot does not clear.
-    pub(super) fn restore(&mut self, saved: Saved, plan: &Plan, delivers: bool, now: Now) {
+    /// A new boot keeps only undelivered events, files' cursors and what a reboot does not clear.
+    pub(super) fn restore(&mut self, mut saved: Saved, plan: &Plan, delivers: bool, now: Now) {
         if saved.node != self.node_name {
             return;
         }
+        self.outbox = Outbox::new(delivers, std::mem::take(&mut saved.events));
+        if saved.boot_id == self.boot.id {
+            self.episodes = std::mem::take(&mut saved.episodes);
+            if plan.config_pending {
+                let mut dormant = saved.clone();
+                dormant
+                    .rules
+                    .retain(|id, _| !self.rules.contains_key(id.as_str()));
+                dormant
+                    .cursors
+                    .retain(|log, _| !self.logs.contains_key(log.as_str()));
+                dormant
+                    .conditions
+                    .retain(|it| !plan.has_condition(&it.kind));
+                self.dormant = Some(dormant);
+            }
+        }
+        self.restore_rules(saved, plan, now);
+    }
+
+    pub(super) fn restore_rules(&mut self, saved: Saved, plan: &Plan, now: Now) {
         let same_boot = saved.boot_id == self.boot.id;
-        self.outbox = Outbox::new(delivers, saved.events);
-        for log in plan.logs.iter().filter(|_| same_boot) {
-            if let Some(progress) = self.logs.get_mut(&log.name) {
-                progress.cursor = saved.cursors.get(&*log.name).copied();
-                progress.resumed = progress.cursor.is_some();
+        for (name, cursor) in saved.cursors {
+            let Some(progress) = self.logs.get_mut(name.as_str()) else {
+                continue;
+            };
+            let is_same_file =
+                (saved.files.get(&name)).is_none_or(|it| Some(it) == progress.file.as_ref());
+            if is_same_file && (same_boot || progress.file.is_some()) {
+                (progress.cursor, progress.resumed) = (Some(cursor), true);
             }
         }
         for (id, rule) in saved.rules {
@@ -109,6 +175,7 @@ impl Problems {
             };
             if same_boot {
                 (standing.holds, standing.matches) = (rule.holds, rule.matches.into());
+                standing.unjudged = rule.unjudged;
             } else if !standing.rule.clear_on_reboot {
                 let carried = |hold| Hold {
                     last_seen: now.uptime,
@@ -132,9 +199,6 @@ impl Problems {
                 self.shown.insert(condition.kind.clone(), condition);
             }
         }
-        if same_boot {
-            self.episodes = saved.episodes;
-        }
     }
 
     /// A condition that has shown here stays until its rules say again whether it applies.
@@ -152,7 +216,11 @@ impl Problems {
 
     /// Takes over what the Node says and the state file did not, as when that file is lost.
     pub fn adopt(&mut self, node: &Node, now: Now) {
-        let recorded = node.listed(annotation::CONDITIONS);
+        let recorded = node.own_types();
+        if node.annotation(annotation::BOOT_ID) == Some(&self.boot.id) {
+            self.cleared.read(node);
+            self.drop_cleared(now);
+        }
         for theirs in &node.status.conditions {
             let ours = recorded.contains(theirs.kind.as_str());
             let this_boot = match node.annotation(annotation::BOOT_ID) {

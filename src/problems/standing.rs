@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     finding::{Finding, Verdict},
-    recheck::Recheck,
+    recheck::{OpenQuestion, Recheck},
     rule::{Counting, Initial, Rule},
     time::Now,
 };
@@ -20,6 +20,10 @@ pub struct Standing {
     pub rule: Rule,
     pub sight: Sight,
     pub holds: Vec<Hold>,
+    /// Logged problems that may be the node's own.
+    pub unjudged: Vec<Unjudged>,
+    /// Whether the mount table, asked in place of the rule's log, shows no fault.
+    pub mounts_are_fine: bool,
     /// The log times of the last matches, for a rule that needs several.
     pub matches: VecDeque<Duration>,
     /// Whether the rule has been polled since the agent started.
@@ -42,6 +46,7 @@ pub enum Sight {
 /// One subject's problem, which keeps a condition True. It is part of the state file's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Hold {
     pub key: String,
     pub message: String,
@@ -58,6 +63,19 @@ pub struct Hold {
     /// Raised by a poll since the agent started. Such a hold does not show while polls are blind.
     #[serde(skip)]
     pub polled: bool,
+    /// A hash of its last line's place in the log, by which that is known again with no state file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u64>,
+    /// Raised by dated backlog that an earlier run may have seen.
+    #[serde(skip)]
+    pub replayed: bool,
+}
+
+/// What becomes a hold if its question is answered with yes. It is part of the state file's format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unjudged {
+    pub hold: Hold,
+    pub question: OpenQuestion,
 }
 
 impl Hold {
@@ -72,6 +90,8 @@ impl Hold {
             inherited: false,
             unproven: false,
             polled: false,
+            line: None,
+            replayed: false,
         }
     }
 }
@@ -87,6 +107,8 @@ impl Standing {
             rule,
             sight,
             holds: Vec::new(),
+            unjudged: Vec::new(),
+            mounts_are_fine: false,
             matches: VecDeque::new(),
             was_polled: false,
             has_decided: false,
@@ -134,31 +156,41 @@ impl Standing {
         }
     }
 
+    pub fn ask(&mut self, unjudged: Unjudged) {
+        (self.unjudged).retain(|earlier| earlier.hold.key != unjudged.hold.key);
+        if self.unjudged.len() == MAX_HOLDS {
+            self.unjudged.remove(0);
+        }
+        self.unjudged.push(unjudged);
+    }
+
     /// Ends the hold on the subject `key`, or all of them if it is empty.
     pub fn release(&mut self, key: &str) {
         // Only its message tells whom an inherited hold is about.
         let is_about =
             |hold: &Hold| hold.key == key || (hold.inherited && hold.message.contains(key));
         self.holds.retain(|hold| !key.is_empty() && !is_about(hold));
+        (self.unjudged).retain(|open| !key.is_empty() && !is_about(&open.hold));
         self.matches.clear();
     }
 
     pub fn next_expiry(&self) -> Option<Duration> {
         let quiet = self.rule.clear_after?;
-        self.holds
-            .iter()
+        let unjudged = self.unjudged.iter().map(|open| &open.hold);
+        (self.holds.iter().chain(unjudged))
             .map(|hold| hold.last_seen.saturating_add(quiet))
             .min()
     }
 
     /// Returns whether a hold ended.
     pub fn expire(&mut self, now: Duration) -> bool {
-        let before = self.holds.len();
+        let before = self.holds.len() + self.unjudged.len();
         if let Some(quiet) = self.rule.clear_after {
-            self.holds
-                .retain(|hold| hold.last_seen.saturating_add(quiet) > now);
+            let lasts = |hold: &Hold| hold.last_seen.saturating_add(quiet) > now;
+            self.holds.retain(lasts);
+            self.unjudged.retain(|open| lasts(&open.hold));
         }
-        self.holds.len() < before
+        self.holds.len() + self.unjudged.len() < before
     }
 
     /// Takes one poll's findings for this rule, each with its message, and returns the positions

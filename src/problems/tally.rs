@@ -17,6 +17,8 @@ pub struct Tally {
     /// Whether someone takes each incident out of `recent`, so that none may be dropped.
     pub keeps_all: bool,
     pub by_reason: BTreeMap<String, u64>,
+    /// The sums of `by_workload` by reason, which no expiry lowers.
+    pub of_workloads: BTreeMap<String, u64>,
     /// By reason, namespace and workload: the count, and the uptime of the last one.
     by_workload: BTreeMap<[String; 3], (u64, Duration)>,
 }
@@ -30,6 +32,7 @@ impl Tally {
     }
 
     pub fn count_workload(&mut self, labels: [String; 3], now: Duration) {
+        *self.of_workloads.entry(labels[0].clone()).or_default() += 1;
         let (count, last) = self.by_workload.entry(labels).or_default();
         *count = if now < *last + WORKLOAD_SERIES_LIFE {
             *count + 1

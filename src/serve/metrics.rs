@@ -19,15 +19,22 @@ use crate::{
     state::State,
 };
 
-/// What the metrics tell of that is not in the state.
+/// What the routes tell of that is not in the state.
 pub struct Surroundings<'a> {
     pub api: Option<&'a Api>,
+    pub has_all_ports: bool,
     pub samples: &'a [watch::Receiver<Vec<Family>>],
 }
 
-pub fn render(state: &State, surroundings: &Surroundings, now: Now) -> String {
+pub fn render(state: &State, surroundings: &Surroundings, is_privileged: bool, now: Now) -> String {
     let mut scrape = Scrape::default();
-    problems(&mut scrape, state, now);
+    problems(&mut scrape, state);
+    workloads(
+        &mut scrape,
+        state,
+        is_privileged || state.plan.workload_names,
+        now,
+    );
     detectors(&mut scrape, state);
     pods(&mut scrape, state);
     gates(&mut scrape, state, now);
@@ -40,7 +47,7 @@ pub fn render(state: &State, surroundings: &Surroundings, now: Now) -> String {
         .unwrap_or_default()
 }
 
-fn problems(scrape: &mut Scrape, state: &State, now: Now) {
+fn problems(scrape: &mut Scrape, state: &State) {
     let problems = &state.problems;
     scrape.counter(
         "problem_counter",
@@ -68,20 +75,7 @@ fn problems(scrape: &mut Scrape, state: &State, now: Now) {
             );
         }
     }
-    scrape.counter(
-        "nodevigil_workload_problems_total",
-        "Incidents that belong to a workload's pods.",
-    );
-    for ([reason, namespace, workload], count) in problems.tally.workloads(now.uptime) {
-        scrape.add(
-            &[
-                ("namespace", namespace),
-                ("reason", reason),
-                ("workload", workload),
-            ],
-            count as f64,
-        );
-    }
+
     scrape.counter(
         "nodevigil_events_dropped_total",
         "Events that will never reach the API server, by their reason.",
@@ -98,6 +92,28 @@ fn problems(scrape: &mut Scrape, state: &State, now: Now) {
             &[("reason", reason)],
             dropped.get(reason).map_or(0.0, |count| *count as f64),
         );
+    }
+}
+
+fn workloads(scrape: &mut Scrape, state: &State, with_names: bool, now: Now) {
+    let tally = &state.problems.tally;
+    scrape.counter(
+        "nodevigil_workload_problems_total",
+        "Incidents that belong to a workload's pods.",
+    );
+    if with_names {
+        for ([reason, namespace, workload], count) in tally.workloads(now.uptime) {
+            let labels = [
+                ("namespace", &**namespace),
+                ("reason", reason),
+                ("workload", workload),
+            ];
+            scrape.add(&labels, count as f64);
+        }
+    } else {
+        for (reason, count) in &tally.of_workloads {
+            scrape.add(&[("reason", reason)], *count as f64);
+        }
     }
 }
 

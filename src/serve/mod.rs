@@ -1,9 +1,11 @@
 //! The HTTP routes. All are read-only views of the state, made on request.
 
 mod agent_view;
+mod client;
 mod metrics;
+mod port;
 
-use std::{collections::VecDeque, convert::Infallible, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
@@ -12,18 +14,20 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     sync::{mpsc, oneshot},
     task::AbortHandle,
     time::{sleep, timeout},
 };
 
-pub use self::{agent_view::AgentView, metrics::Surroundings};
+use self::client::Client;
+pub use self::{agent_view::AgentView, metrics::Surroundings, port::bind};
 use crate::{model::time::Now, state::State};
 
 /// One more closes the oldest, so that idle clients cannot lock out a probe.
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+const BIND_RETRY: Duration = Duration::from_secs(1);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 type Reply = Response<Full<Bytes>>;
@@ -41,7 +45,18 @@ pub enum Route {
     Metrics,
 }
 
-pub const STATUS_ROUTES: &[(&str, Route)] = &[
+pub type Routes = &'static [(&'static str, Route)];
+
+/// A port and what it serves.
+#[derive(Debug)]
+pub struct Port {
+    pub address: SocketAddr,
+    pub routes: Routes,
+    /// Absent if it could not be opened at the start.
+    pub listener: Option<std::net::TcpListener>,
+}
+
+pub const STATUS_ROUTES: Routes = &[
     ("/healthz", Route::Health),
     ("/readyz", Route::Ready),
     ("/conditions", Route::Conditions),
@@ -51,7 +66,7 @@ pub const STATUS_ROUTES: &[(&str, Route)] = &[
     ("/pods/changes", Route::PodChanges),
     ("/status", Route::Agent),
 ];
-pub const METRICS_ROUTES: &[(&str, Route)] = &[
+pub const METRICS_ROUTES: Routes = &[
     ("/healthz", Route::Health),
     ("/readyz", Route::Ready),
     ("/metrics", Route::Metrics),
@@ -61,16 +76,19 @@ pub const METRICS_ROUTES: &[(&str, Route)] = &[
 #[derive(Debug)]
 pub struct Query {
     route: Route,
+    /// Whether the client may read the names of namespaces and workloads, whatever the config says.
+    is_privileged: bool,
     reply: oneshot::Sender<Reply>,
 }
 
 impl Query {
     pub fn answer(self, state: &State, surroundings: &Surroundings, now: Now) {
         let _ = self.reply.send(match self.route {
-            Route::Ready if !state.is_ready() => {
-                reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting")
-            }
-            Route::Health | Route::Ready => reply(StatusCode::OK, TEXT, "ok"),
+            Route::Health => reply(StatusCode::OK, TEXT, "ok"),
+            Route::Ready => match why_not_ready(state, surroundings) {
+                Some(cause) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, cause),
+                None => reply(StatusCode::OK, TEXT, "ok"),
+            },
             Route::Conditions => json(&state.conditions().collect::<Vec<_>>()),
             Route::Problems => json(&state.problems.tally.recent),
             Route::Gates => json(&state.gates.views(now.uptime)),
@@ -80,10 +98,25 @@ impl Query {
             Route::Metrics => reply(
                 StatusCode::OK,
                 prometheus::TEXT_FORMAT,
-                metrics::render(state, surroundings, now),
+                metrics::render(state, surroundings, self.is_privileged, now),
             ),
         });
     }
+}
+
+/// An agent that is not ready runs on, and stops a roll-out.
+fn why_not_ready(state: &State, surroundings: &Surroundings) -> Option<&'static str> {
+    let causes = [
+        (!state.is_ready(), "starting"),
+        (state.reloads.never_loaded, "the config is refused"),
+        (
+            !surroundings.has_all_ports,
+            "cannot listen on one of its ports",
+        ),
+    ];
+    causes
+        .into_iter()
+        .find_map(|(holds, cause)| holds.then_some(cause))
 }
 
 fn json(view: &impl Serialize) -> Reply {
@@ -102,11 +135,15 @@ fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Repl
     response
 }
 
-pub async fn listen(
-    listener: TcpListener,
-    routes: &'static [(&'static str, Route)],
-    queries: mpsc::Sender<Query>,
-) {
+/// Holds on to `unopened` for as long as the port cannot be had.
+pub async fn listen<T>(port: Port, unopened: T, queries: mpsc::Sender<Query>) {
+    let Port {
+        address,
+        routes,
+        listener,
+    } = port;
+    let listener = open(address, listener).await;
+    drop(unopened);
     let mut connections = VecDeque::<AbortHandle>::new();
     loop {
         let accepted = listener.accept().await;
@@ -118,12 +155,15 @@ pub async fn listen(
         {
             oldest.abort();
         }
-        let Ok((stream, _)) = accepted else {
+        let with_ends = |(stream, peer): (TcpStream, _)| Ok((stream.local_addr()?, peer, stream));
+        let Ok((local, peer, stream)) = accepted.and_then(with_ends) else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         let queries = queries.clone();
-        let service = service_fn(move |request| respond(request, routes, queries.clone()));
+        let service = service_fn(move |request| {
+            respond(request, Client { local, peer }, routes, queries.clone())
+        });
         let connection = http1::Builder::new()
             .keep_alive(false)
             .max_buf_size(32 << 10)
@@ -132,8 +172,35 @@ pub async fn listen(
     }
 }
 
+async fn open(address: SocketAddr, mut bound: Option<std::net::TcpListener>) -> TcpListener {
+    let mut has_warned = false;
+    loop {
+        let opened = bound
+            .take()
+            .map_or_else(|| bind(address), Ok)
+            .and_then(|listener| {
+                listener.set_nonblocking(true)?;
+                TcpListener::from_std(listener)
+            });
+        match opened {
+            Ok(listener) => {
+                if has_warned {
+                    tracing::info!("can listen on {address} now");
+                }
+                return listener;
+            }
+            Err(error) if !std::mem::replace(&mut has_warned, true) => {
+                tracing::warn!("cannot listen on {address}, and will keep trying: {error}");
+            }
+            Err(_) => {}
+        }
+        sleep(BIND_RETRY).await;
+    }
+}
+
 async fn respond(
     request: Request<Incoming>,
+    client: Client,
     routes: &[(&str, Route)],
     queries: mpsc::Sender<Query>,
 ) -> Result<Reply, Infallible> {
@@ -155,10 +222,20 @@ async fn respond(
             "all routes are read-only\n",
         ));
     }
+    let is_privileged = match route {
+        // The kubelet's probes and node-problem-detector's clients come as any user.
+        Route::Health | Route::Ready | Route::Conditions => false,
+        Route::Metrics => client.is_on_loopback() && client.require_privilege().is_ok(),
+        _ => match client.require_privilege() {
+            Ok(()) => true,
+            Err(cause) => return Ok(reply(StatusCode::FORBIDDEN, TEXT, cause)),
+        },
+    };
     let (sender, answer) = oneshot::channel();
     let _ = queries
         .send(Query {
             route: *route,
+            is_privileged,
             reply: sender,
         })
         .await;

@@ -148,8 +148,8 @@ fn progress_is_saved_once_a_second_and_a_condition_or_a_stop_at_once() {
     }
 }
 
-#[test]
-fn a_missing_mirror_needs_a_healthy_kubelet_by_our_check_or_else_by_the_node() {
+#[tokio::test]
+async fn a_missing_mirror_needs_a_healthy_kubelet_by_our_check_or_else_by_the_node() {
     let manifest = "{apiVersion: v1, kind: Pod, metadata: {name: demo}, \
                     spec: {hostNetwork: true, containers: [{name: c, image: a}]}}";
     let host = Fixture::with(&[("/pods/demo.yaml", &format!("---\n{manifest}"))]);
@@ -161,7 +161,12 @@ fn a_missing_mirror_needs_a_healthy_kubelet_by_our_check_or_else_by_the_node() {
     ] {
         let mut state = started("pods: {manifests: /pods}");
         for input in [
-            Input::Pods(sources::scan_once(&state.plan.pods, "node-a", &host.host)),
+            Input::Pods(
+                sources::look_once(&state.plan.pods, "node-a", &host.host)
+                    .await
+                    .unwrap()
+                    .remove(0),
+            ),
             Input::Polled(vec![finding(&state, "KubeletUnhealthy", check)]),
             node(ready),
             listed_pod(),
@@ -175,5 +180,25 @@ fn a_missing_mirror_needs_a_healthy_kubelet_by_our_check_or_else_by_the_node() {
                 .any(|shown| shown.reason == "MirrorPodMissing")
         });
         assert_eq!(raised, [false, is_raised], "{check:?}, Ready={ready}");
+    }
+}
+
+#[test]
+fn a_kubelet_that_is_not_found_is_absent_unless_one_has_registered_the_node() {
+    for (version, is_expected) in [("", false), ("v1.34.1", true)] {
+        let mut state = started("{}");
+        let mut absent = finding(&state, "KubeletUnhealthy", Verdict::NotApplicable);
+        absent.subject.key = NO_KUBELET.to_owned();
+        let node = json!({"status": {"nodeInfo": {"kubeletVersion": version}}});
+        state.step(
+            Input::Node(Some(Arc::new(serde_json::from_value(node).unwrap()))),
+            Now::at(1000),
+        );
+        state.step(Input::Polled(vec![absent]), Now::at(1000));
+        let check = Task::Check(Check::Kubelet {
+            address: None,
+            registered: is_expected,
+        });
+        assert!(state.probes().iter().any(|probe| probe.task == check));
     }
 }

@@ -26,7 +26,7 @@ impl Bench {
     /// Has written a healthy problem `Fan` and a gate at second 0.
     fn new() -> Self {
         let mut bench = Self {
-            writer: ConditionWriter::new("boot".to_owned(), Duration::from_mins(5)),
+            writer: ConditionWriter::new(Types::Own, "boot".to_owned(), DEFAULT_HEARTBEAT),
             node: Node::default(),
             desired: DesiredConditions {
                 problems: vec![condition("Fan", Status::False, "runs")],
@@ -181,4 +181,17 @@ fn rare_edits_by_a_person_are_undone_and_never_yielded_to() {
         bench.write(hour * 3600, 0.0);
         assert_eq!(bench.node.condition("Fan").unwrap().message, "runs");
     }
+}
+
+#[test]
+fn a_type_with_a_comma_or_an_outer_space_is_written_once_and_retired() {
+    let mut bench = Bench::new();
+    for kind in ["Deadlock ", " a,b", "50%20", "\u{a0}"] {
+        (bench.desired.problems).push(condition(kind, Status::False, "odd"));
+    }
+    bench.write(1, 0.0);
+    assert_eq!(bench.due(2), Some(seconds(301)));
+    bench.desired.problems.truncate(1);
+    bench.write(2, 0.0);
+    assert_eq!(bench.node.status.conditions.len(), 2);
 }

@@ -2,7 +2,7 @@
 
 use super::Known;
 use crate::{
-    config::reader::Field,
+    config::reader::{Field, Table},
     model::{
         condition::Status,
         gate::{Need, Requirement, Target},
@@ -22,20 +22,34 @@ const NEEDS: [&str; 8] = [
     "anyOf",
 ];
 
-pub fn read_selector(field: &Field) -> Option<Selector> {
+/// All nodes if the key is left out. An empty one is a selector that was lost on its way here.
+pub fn read_node_selector(table: &Table) -> Selector {
+    let advice = "is empty, so it would select every node; leave the key out for that, \
+                  and put a selector that starts with ! in quotes";
+    let field = table.get_even_if_empty("nodeSelector");
+    (field.and_then(|field| read_selector(&field, advice))).unwrap_or_default()
+}
+
+fn read_selector(field: &Field, if_empty: &str) -> Option<Selector> {
     if field.is_map() {
         return field
             .refuse("must be text as `kubectl get -l` takes it, such as pool=gpu,zone in (a,b)");
     }
-    field.parse()
+    let selector: Selector = if field.is_null() {
+        Selector::default()
+    } else {
+        field.parse()?
+    };
+    if selector.selects_all() {
+        return field.refuse(if_empty);
+    }
+    Some(selector)
 }
 
 pub fn read_requirements(field: &Field, known: &Known) -> Vec<Requirement> {
     let requirement = |item: &Field| {
         let table = item.table(&[&NEEDS[..], &["nodeSelector"]].concat())?;
-        let nodes = table
-            .read("nodeSelector", read_selector)
-            .unwrap_or_default();
+        let nodes = read_node_selector(&table);
         let (kind, field) = table.choice(&NEEDS)?;
         Some(Requirement {
             nodes,
@@ -56,16 +70,19 @@ fn read_need(kind: &str, field: &Field, known: &Known) -> Option<Need> {
     match kind {
         "pod" => {
             let table = field.table(&["namespace", "selector"])?;
-            let namespace = table.read("namespace", |field| {
-                field.text_that(names::is_dns_label, "a namespace")
+            let namespace = table.get("namespace").or_else(|| {
+                field.refuse(
+                    "needs a namespace, or any tenant's pod with these labels would open the gate",
+                )
             });
-            let field = table.require("selector")?;
-            let selector = read_selector(&field)?;
-            if selector.selects_all() {
-                return field.refuse("an empty selector would match every pod");
-            }
+            let namespace =
+                namespace.and_then(|field| field.text_that(names::is_dns_label, "a namespace"));
+            let selector = read_selector(
+                &table.require("selector")?,
+                "an empty selector would match every pod",
+            )?;
             Some(Need::Pod {
-                namespace: namespace.map(str::to_owned),
+                namespace: namespace?.to_owned(),
                 selector,
             })
         }
@@ -139,7 +156,8 @@ fn read_need(kind: &str, field: &Field, known: &Known) -> Option<Need> {
 }
 
 fn read_condition(field: &Field, known: &Known) -> Option<Need> {
-    let table = field.table(&["type", "status", "ifAbsent"])?;
+    let table = field.table(&["type", "status", "ifAbsent", "maxAge"])?;
+    let max_age = table.read("maxAge", Field::span);
     let met_if_absent = table
         .read("ifAbsent", |field| field.one_of("value", &["met", "unmet"]))
         .map(|text| text == "met");
@@ -175,5 +193,6 @@ fn read_condition(field: &Field, known: &Known) -> Option<Need> {
         kind: kind.to_owned(),
         status: status?,
         met_if_absent,
+        max_age,
     })
 }

@@ -170,10 +170,19 @@ fn an_invalid_requirement_is_refused() {
         ("", "needs exactly one of"),
         ("file: /a, csiDriver: b", "needs exactly one of"),
         ("anyOf: []", "at least one requirement"),
-        ("pod: {selector: ' '}", "would match every pod"),
-        ("pod: {selector: 'app: cni'}", "must be followed by"),
+        ("pod: {selector: app=cni}", "needs a namespace"),
+        ("pod: {namespace: , selector: app=cni}", "needs a namespace"),
+        ("pod: {namespace: '', selector: app=cni}", "namespace"),
         (
-            "pod: {selector: {app: cni}}",
+            "pod: {namespace: a, selector: ' '}",
+            "would match every pod",
+        ),
+        (
+            "pod: {namespace: a, selector: 'app: cni'}",
+            "must be followed by",
+        ),
+        (
+            "pod: {namespace: a, selector: {app: cni}}",
             "as `kubectl get -l` takes it",
         ),
         ("pod: {namespace: Kube, selector: a}", "is not a namespace"),
@@ -248,4 +257,43 @@ fn gates_are_ordered_by_what_they_wait_on_and_a_cycle_is_refused() {
     );
     assert_refused(&chain("A"), "cycle, so these can never open: a, b, c");
     assert_refused(&format!("gates: [{}]", waiting("a", "A")), "cycle");
+}
+
+#[test]
+fn a_selector_that_yaml_would_empty_is_refused() {
+    let on_gate = |selector: &str| {
+        format!("gates:\n- name: g\n  taint: {{key: k}}\n  {FILE}\n  nodeSelector: {selector}\n")
+    };
+    let on_requirement = |selector: &str| {
+        format!(
+            "gates:\n- name: g\n  taint: {{key: k}}\n  requires:\n  - file: /up\n    nodeSelector: {selector}\n"
+        )
+    };
+    for (selector, cause) in [
+        ("!spot", r#"in quotes: "!spot""#),
+        ("!spot pool=a", r#"in quotes: "!spot""#),
+        ("", "would select every node"),
+        ("''", "would select every node"),
+        ("' '", "would select every node"),
+    ] {
+        assert_refused(&on_gate(selector), cause);
+        assert_refused(&on_requirement(selector), cause);
+    }
+    assert!(
+        !load(&on_gate("'!spot'")).unwrap().gates[0]
+            .nodes
+            .selects_all()
+    );
+}
+
+#[test]
+fn a_rearming_gate_needs_something_that_can_show_the_new_boot() {
+    assert_refused(
+        &gate("rearmOnReboot: true, requires: [{csiDriver: ebs}]"),
+        "nothing here can show the new boot",
+    );
+    load(&gate(
+        "rearmOnReboot: true, requires: [{csiDriver: ebs}, {daemonSet: a/ebs}]",
+    ))
+    .unwrap();
 }

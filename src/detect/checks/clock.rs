@@ -1,17 +1,16 @@
 //! Whether the node's time daemon, chronyd or systemd-timesyncd, keeps the clock synchronized.
 
 use std::{
-    io::{self, ErrorKind},
-    net::{Ipv4Addr, UdpSocket},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    io::ErrorKind,
+    time::{Duration, SystemTime},
 };
 
 use super::{
     sight::{Sight, is_missing},
-    spec::{Condition, Reason, Spec, Threshold},
+    spec::{Condition, Reason, Spec, Threshold, Unit},
 };
 use crate::{
-    host::{Host, network},
+    host::{Host, chrony, network},
     model::{finding::Finding, time::show_duration},
 };
 
@@ -32,14 +31,18 @@ pub const SPEC: Spec = Spec {
         // About when the kernel stops calling a clock that is left alone synchronized.
         default: 9.0,
         max: 8760.0,
-        unit: "a number of hours",
+        unit: Unit::Hours,
     }),
     reasons: &[UNSYNCHRONIZED],
 };
 
 const CHRONY_PID_FILES: [&str; 2] = ["/run/chrony/chronyd.pid", "/run/chronyd.pid"];
-const CHRONY_CONFIGS: [&str; 2] = ["/etc/chrony/chrony.conf", "/etc/chrony.conf"];
-const CHRONY_PORT: u16 = 323;
+/// A synchronized chronyd slews a larger error away over hours, unless `makestep` lets it jump.
+const MAX_OFFSET: Duration = Duration::from_mins(1);
+/// At this bound on its error, the kernel calls the clock unsynchronized.
+const KERNEL_GIVES_UP: Duration = Duration::from_secs(16);
+/// The kernel adds 500 µs to that bound for each second without an update.
+const SECONDS_PER_SECOND_OF_ERROR: u32 = 2000;
 const TIMESYNCD_FOLDER: &str = "/run/systemd/timesync";
 const TIMESYNCD_STAMP: &str = "/run/systemd/timesync/synchronized";
 
@@ -50,40 +53,75 @@ pub struct Memory {
     synchronized: Option<SystemTime>,
 }
 
-/// When a daemon last set the clock, if it ever did.
-type LastSync = Result<Option<SystemTime>, String>;
+#[derive(Debug, PartialEq)]
+enum Report {
+    /// When the daemon last set the clock, if it ever did.
+    LastSync(Option<SystemTime>),
+    /// The correction that it has yet to make, in seconds by which the clock is slow.
+    Offset(f64),
+    /// The kernel's bound on the error, which chronyd keeps up to date.
+    MaxError(Duration),
+}
 
 pub async fn run(sight: &mut Sight, memory: &mut Memory, hours: f64) -> Finding {
     let patience = sight.patience / 2;
     let ask = move |host: &Host| Ok(ask_daemon(host, patience));
-    let last_sync = match sight.blocking("the time daemon's state", ask).await {
-        Ok(Some((daemon, last_sync))) => {
+    let report = match sight.blocking("the time daemon's state", ask).await {
+        Ok(Some((daemon, report))) => {
             memory.daemon = Some(daemon);
-            last_sync
+            report
         }
-        Ok(None) => Ok(None),
+        Ok(None) => Ok(Report::LastSync(None)),
         Err(cause) => return UNSYNCHRONIZED.unknown(&cause),
     };
     let Some(daemon) = memory.daemon else {
         return UNSYNCHRONIZED.absent("neither chronyd nor systemd-timesyncd runs");
     };
-    match last_sync {
-        Ok(time) => memory.synchronized = time.or(memory.synchronized),
-        Err(cause) => return UNSYNCHRONIZED.unknown(&cause),
+    match report {
+        Ok(report) => memory.judge(daemon, &report, SystemTime::now(), hours),
+        Err(cause) => UNSYNCHRONIZED.unknown(&cause),
     }
-    let Some(synchronized) = memory.synchronized else {
-        let message = format!("{daemon} has not synchronized the clock since it started");
-        return UNSYNCHRONIZED.raised_if(true, &message);
-    };
-    let age = synchronized.elapsed().unwrap_or_default();
-    let message = format!(
-        "{daemon} last synchronized the clock {} ago (threshold {hours}h)",
-        show_duration(age)
-    );
-    UNSYNCHRONIZED.raised_if(age.as_secs_f64() >= hours * 3600.0, &message)
 }
 
-fn ask_daemon(host: &Host, patience: Duration) -> Option<(&'static str, LastSync)> {
+impl Memory {
+    fn judge(&mut self, daemon: &str, report: &Report, now: SystemTime, hours: f64) -> Finding {
+        match *report {
+            Report::LastSync(time) => self.synchronized = time.or(self.synchronized),
+            Report::MaxError(bound) if bound < KERNEL_GIVES_UP => {
+                self.synchronized = now.checked_sub(bound * SECONDS_PER_SECOND_OF_ERROR);
+            }
+            Report::MaxError(_) => {
+                let message = format!(
+                    "{daemon} does not keep the clock within {}, by the kernel's maxerror",
+                    show_duration(KERNEL_GIVES_UP)
+                );
+                return UNSYNCHRONIZED.raised_if(true, &message);
+            }
+            Report::Offset(seconds) => {
+                let offset = Duration::try_from_secs_f64(seconds.abs()).unwrap_or(Duration::MAX);
+                let message = format!(
+                    "the clock is {} {}, which {daemon} has yet to correct (limit {})",
+                    show_duration(offset),
+                    if seconds > 0.0 { "slow" } else { "fast" },
+                    show_duration(MAX_OFFSET)
+                );
+                return UNSYNCHRONIZED.raised_if(true, &message);
+            }
+        }
+        let Some(synchronized) = self.synchronized else {
+            let message = format!("{daemon} has not synchronized the clock since it started");
+            return UNSYNCHRONIZED.raised_if(true, &message);
+        };
+        let age = now.duration_since(synchronized).unwrap_or_default();
+        let message = format!(
+            "{daemon} last synchronized the clock {} ago (threshold {hours}h)",
+            show_duration(age)
+        );
+        UNSYNCHRONIZED.raised_if(age.as_secs_f64() >= hours * 3600.0, &message)
+    }
+}
+
+fn ask_daemon(host: &Host, patience: Duration) -> Option<(&'static str, Result<Report, String>)> {
     if !CHRONY_PID_FILES.iter().all(|file| is_missing(host, file)) {
         Some(("chronyd", ask_chronyd(host, patience)))
     } else if !is_missing(host, TIMESYNCD_FOLDER) {
@@ -93,59 +131,31 @@ fn ask_daemon(host: &Host, patience: Duration) -> Option<(&'static str, LastSync
     }
 }
 
-fn ask_timesyncd(host: &Host) -> LastSync {
+fn ask_timesyncd(host: &Host) -> Result<Report, String> {
     let stamp = host.resolve(TIMESYNCD_STAMP);
     match stamp.and_then(|stamp| stamp.metadata()?.modified()) {
-        Ok(time) => Ok(Some(time)),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Ok(time) => Ok(Report::LastSync(Some(time))),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Report::LastSync(None)),
         Err(error) => Err(format!("cannot read {TIMESYNCD_STAMP}: {error}")),
     }
 }
 
-fn ask_chronyd(host: &Host, patience: Duration) -> LastSync {
-    let config = CHRONY_CONFIGS.iter().find_map(|path| host.read(path).ok());
-    let config = config.unwrap_or_default();
-    let mut lines = config.lines().rev();
-    let port = lines.find_map(|line| line.trim().strip_prefix("cmdport")?.trim().parse().ok());
-    let port = port.unwrap_or(CHRONY_PORT);
-    if port == 0 {
-        return Err("cannot ask chronyd: its cmdport is 0".to_owned());
-    }
-    let failed = |cause: &str| format!("cannot ask chronyd on 127.0.0.1:{port}: {cause}");
+fn ask_chronyd(host: &Host, patience: Duration) -> Result<Report, String> {
+    // Its Unix socket would need a socket of ours in the node's `/run`, which the agent only reads.
+    let Some(address) = chrony::command_address(host) else {
+        let bound = chrony::kernel_max_error();
+        return (bound.map(Report::MaxError))
+            .map_err(|error| format!("cannot read the kernel's maxerror: {error}"));
+    };
+    let failed = |cause: &str| format!("cannot ask chronyd on {address}: {cause}");
     network::require_hosts_namespace(host).map_err(failed)?;
-    chrony_tracking(port, patience).map_err(|error| failed(&error.to_string()))
-}
-
-/// The request of `chronyc tracking`, in version 6 of chrony's protocol. It changes nothing.
-fn chrony_tracking(port: u16, patience: Duration) -> io::Result<Option<SystemTime>> {
-    const REQUEST: [u8; 6] = [6, 1, 0, 0, 0, 33];
-    /// The version, a reply, the command, the reply's format and success.
-    const REPLY: [u8; 10] = [6, 2, 0, 0, 0, 33, 0, 5, 0, 0];
-    const LEAP_STATUS: usize = 55;
-    const UNSYNCHRONIZED: u8 = 3;
-    const REFERENCE_SECONDS: usize = 56;
-
-    // A request must be as long as its reply.
-    let mut packet = [0; 104];
-    packet[..REQUEST.len()].copy_from_slice(&REQUEST);
-    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-    socket.connect((Ipv4Addr::LOCALHOST, port))?;
-    socket.set_read_timeout(Some(patience))?;
-    socket.send(&packet)?;
-    let length = socket
-        .recv(&mut packet)
-        .map_err(|error| match error.kind() {
-            ErrorKind::WouldBlock => {
-                io::Error::other(format!("no answer within {}", show_duration(patience)))
-            }
-            _ => error,
-        })?;
-    if length < packet.len() || !packet.starts_with(&REPLY) {
-        return Err(io::Error::other("the answer has an unknown format"));
-    }
-    let seconds = u64::from_be_bytes(std::array::from_fn(|at| packet[REFERENCE_SECONDS + at]));
-    let time = UNIX_EPOCH.checked_add(Duration::from_secs(seconds));
-    Ok(time.filter(|_| packet[LEAP_STATUS] != UNSYNCHRONIZED))
+    let tracking =
+        chrony::tracking(address, patience).map_err(|error| failed(&error.to_string()))?;
+    Ok(if tracking.correction.abs() > MAX_OFFSET.as_secs_f64() {
+        Report::Offset(tracking.correction)
+    } else {
+        Report::LastSync(tracking.synchronized)
+    })
 }
 
 #[cfg(test)]
@@ -157,7 +167,7 @@ mod tests {
 
     use tokio::net::UdpSocket;
 
-    use super::{TIMESYNCD_FOLDER, TIMESYNCD_STAMP};
+    use super::{Memory, Report, TIMESYNCD_FOLDER, TIMESYNCD_STAMP};
     use crate::detect::checks::tests::*;
 
     const REASON: &str = "ClockUnsynchronized";
@@ -208,12 +218,22 @@ mod tests {
         );
         let mut fresh = CHRONY_SYNCHRONIZED.to_vec();
         fresh[56..64].copy_from_slice(&jiff::Timestamp::now().as_second().to_be_bytes());
+        // chrony's own floats: 7 bits of exponent, and 25 of a coefficient that counts 2^-25.
+        let off_by = |exponent: i32, coefficient: i32| {
+            let (mut reply, float) = (fresh.clone(), exponent << 25 | coefficient & 0x1ff_ffff);
+            reply[68..72].copy_from_slice(&float.to_be_bytes());
+            reply
+        };
+        let (slow, fast, close) = (off_by(25, 10_800), off_by(25, -90), off_by(-3, 1 << 23));
         for (reply, verdict, message) in [
             (
                 CHRONY_UNSYNCHRONIZED,
                 Raised,
                 "chronyd has not synchronized",
             ),
+            (&slow, Raised, "the clock is 3h slow"),
+            (&fast, Raised, "the clock is 1m30s fast"),
+            (&close, Ok, "chronyd last synchronized"),
             (&fresh, Ok, "chronyd last synchronized"),
             (&fresh[..50], Unknown, "unknown format"),
         ] {
@@ -223,7 +243,18 @@ mod tests {
             };
             tokio::join!(answer, node.expect(REASON, verdict, message));
         }
+    }
+
+    #[tokio::test]
+    async fn a_chronyd_with_no_command_port_is_judged_by_the_kernels_bound() {
+        let mut node = Node::checking("clock");
+        node.write("/run/chrony/chronyd.pid", "7\n");
         node.write("/etc/chrony.conf", "cmdport 0");
-        node.expect(REASON, Unknown, "cmdport is 0").await;
+        assert_ne!(node.findings(REASON).await[0].verdict, Unknown);
+        let verdicts = [20, 16_000, 20].map(|millis| {
+            let report = Report::MaxError(Duration::from_millis(millis));
+            (Memory::default().judge("chronyd", &report, SystemTime::now(), 9.0)).verdict
+        });
+        assert_eq!(verdicts, [Ok, Raised, Ok]);
     }
 }

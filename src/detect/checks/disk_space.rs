@@ -3,7 +3,7 @@
 use std::{
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::Path,
     time::Duration,
 };
 
@@ -121,12 +121,8 @@ fn judge(dir: &str, usage: &Usage, threshold: f64) -> [Finding; 2] {
 
 /// By the node's mount table, since the agent's own mounts of the node are all read-only.
 fn is_read_only(host: &Host, dir: &Path) -> bool {
-    let look = || {
-        let inside = host.resolve(dir).ok()?;
-        let dir = PathBuf::from("/").join(inside.strip_prefix(host.resolve("/").ok()?).ok()?);
-        Some(mounts_of(host, &[dir]).ok()?.pop()?.read_only)
-    };
-    look().unwrap_or_default()
+    let mounts = mounts_of(host, &[host.real_path(dir)]);
+    mounts.is_ok_and(|mounts| mounts.iter().any(|mount| mount.read_only))
 }
 
 #[cfg(test)]

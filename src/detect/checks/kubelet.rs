@@ -1,6 +1,6 @@
 //! Whether the kubelet answers on its health port.
 
-use std::{os::unix::net::UnixDatagram, time::Duration};
+use std::{net::SocketAddr, os::unix::net::UnixDatagram, time::Duration};
 
 use http::{HeaderMap, StatusCode, Uri};
 
@@ -10,7 +10,7 @@ use super::{
     spec::{Condition, Reason, Spec},
 };
 use crate::{
-    host::{self, network},
+    host::{self, kubelet::Address, network},
     model::finding::{Finding, Verdict},
 };
 
@@ -33,27 +33,49 @@ pub const SPEC: Spec = Spec {
 
 const MAX_BODY: usize = 64 * 1024;
 
-pub async fn run(sight: &mut Sight, endpoint: &mut Endpoint) -> Finding {
-    let finding = ask(sight, endpoint).await;
+const ADVICE: &str = "set checks.kubelet.address";
+
+/// `given` is the config's address.
+pub async fn run(
+    sight: &mut Sight,
+    endpoint: &mut Endpoint,
+    given: Option<SocketAddr>,
+    registered: bool,
+) -> Finding {
+    let finding = ask(sight, endpoint, given, registered).await;
     let finding = finding.unwrap_or_else(|cause| UNHEALTHY.unknown(&cause));
     endpoint.note(finding.verdict == Verdict::Ok);
     finding
 }
 
-async fn ask(sight: &mut Sight, endpoint: &mut Endpoint) -> Result<Finding, String> {
-    let kubelet = endpoint.setup(sight).await?;
-    let address = match kubelet.healthz {
-        Some(address) => address,
-        None if kubelet.configured => return Ok(UNHEALTHY.absent("the kubelet's healthzPort is 0")),
-        None => return Ok(UNHEALTHY.absent("no kubelet is configured")),
+async fn ask(
+    sight: &mut Sight,
+    endpoint: &mut Endpoint,
+    given: Option<SocketAddr>,
+    registered: bool,
+) -> Result<Finding, String> {
+    let healthz = if let Some(address) = given {
+        Address::Known(address)
+    } else {
+        let kubelet = endpoint.setup(sight).await?;
+        if !kubelet.configured && !registered {
+            return Ok(UNHEALTHY.absent_without_kubelet("no kubelet is configured"));
+        }
+        kubelet.healthz
+    };
+    let (address, doubt) = match healthz {
+        Address::Known(address) => (address, None),
+        Address::Guessed(address, doubt) => (address, Some(doubt)),
+        Address::Unresolved(cause) => return Err(format!("{cause}; {ADVICE}")),
+        Address::Off => return Ok(UNHEALTHY.absent("the kubelet's healthzPort is 0")),
     };
     let url = Uri::try_from(format!("http://{address}/healthz")).map_err(|e| e.to_string())?;
     let error = match host::http::get(&url, &HeaderMap::new(), sight.patience, MAX_BODY).await {
-        Ok((StatusCode::OK, _)) => {
+        Ok(reply) if reply.status() == StatusCode::OK => {
             return Ok(UNHEALTHY.finding(Verdict::Ok, &format!("{url} answered 200 OK")));
         }
-        Ok((status, body)) => {
-            let body = String::from_utf8_lossy(&body);
+        Ok(reply) => {
+            let (status, body) = (reply.status(), String::from_utf8_lossy(reply.body()));
             let failed = body.lines().filter(|line| line.starts_with("[-]"));
             let parts: String = failed.flat_map(|line| [" ", line]).collect();
             let message = format!("{url} answered {status}{parts}");
@@ -66,7 +88,10 @@ async fn ask(sight: &mut Sight, endpoint: &mut Endpoint) -> Result<Finding, Stri
     if UnixDatagram::unbound().is_err() {
         return Err(error);
     }
-    Ok(UNHEALTHY.finding(Verdict::Raised, &error))
+    match doubt.filter(|_| !endpoint.ever_answered) {
+        Some(doubt) => Err(format!("{doubt}, and {error}; {ADVICE}")),
+        None => Ok(UNHEALTHY.finding(Verdict::Raised, &error)),
+    }
 }
 
 #[cfg(test)]
@@ -150,6 +175,24 @@ mod tests {
                 node.expect(REASON, Raised, "500")
             );
         }
+    }
+
+    #[tokio::test]
+    async fn silence_on_a_guessed_port_is_unknown_until_a_kubelet_has_answered_there() {
+        let (mut node, socket) = node_with_port();
+        node.write(
+            "/lib/systemd/system/kubelet.service",
+            "[Service]\nExecStart=/opt/start",
+        );
+        node.expect(REASON, Unknown, "set checks.kubelet.address")
+            .await;
+        let listener = socket.listen(1).unwrap();
+        tokio::join!(
+            answer(&listener, "200 OK", "ok"),
+            node.expect(REASON, Ok, "")
+        );
+        drop(listener);
+        node.expect(REASON, Raised, "Connection refused").await;
     }
 
     #[tokio::test]

@@ -18,7 +18,7 @@ mod stuck_tasks;
 mod tests;
 mod zombies;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use self::{endpoint::Endpoint, sight::Sight, spec::Spec};
 use crate::{
@@ -58,27 +58,31 @@ pub const NAMES: [&str; 11] = {
 
 /// For this long after boot, what has not worked yet is Unknown and not a problem.
 const BOOT_GRACE: Duration = Duration::from_mins(5);
-/// A first run is all that `nodevigil check` makes, and someone waits for it.
+/// A first run is all that `nodevigil check` makes, and someone waits for it. What is slower is
+/// Unknown. The kubelet and the runtime always get [`PATIENCE`], since their silence is a problem.
 const FIRST_PATIENCE: Duration = Duration::from_millis(700);
 /// A busy node is slow without being broken.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What a user may set of one check. The rest has the check's default.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
+    /// For `kubelet`: its health port.
+    pub address: Option<SocketAddr>,
+    /// For `runtime`: its CRI socket.
+    pub socket: Option<PathBuf>,
     pub interval: Option<Duration>,
     pub threshold: Option<f64>,
     pub failures: Option<u32>,
 }
 
-/// Why the check `name` cannot have this threshold.
-pub fn threshold_error(name: &str, value: f64) -> Option<String> {
+/// Reads a threshold of the check `name`.
+pub fn parse_threshold(name: &str, text: &str) -> Result<f64, String> {
     let spec = SPECS.iter().find(|spec| spec.name == name);
-    let Some(spec::Threshold { max, unit, .. }) = spec.and_then(|spec| spec.threshold) else {
-        return Some(format!("the check {name} has no threshold"));
-    };
-    let fits = value > 0.0 && value <= max;
-    (!fits).then(|| format!("the threshold of {name} is {unit}, above 0 and at most {max}"))
+    let threshold = spec.and_then(|spec| spec.threshold);
+    threshold
+        .ok_or_else(|| format!("the check {name} has no threshold"))?
+        .parse(text)
 }
 
 /// The rules, conditions and probes of the checks that have an entry in `settings`.
@@ -109,7 +113,7 @@ fn probes(settings: &BTreeMap<&str, Settings>) -> Vec<Probe> {
         let default = spec.threshold?.default;
         Some(settings.get(spec.name)?.threshold.unwrap_or(default))
     };
-    let probe = |spec: &Spec, check: fn(f64) -> Check| {
+    let probe = |spec: &Spec, check: &dyn Fn(f64) -> Check| {
         Some(Probe {
             name: spec.name.into(),
             interval: interval(spec)?,
@@ -130,17 +134,23 @@ fn probes(settings: &BTreeMap<&str, Settings>) -> Vec<Probe> {
             }),
         });
     let probes = [
-        probe(&pids::SPEC, |percent| Check::Pids { percent }),
-        probe(&file_handles::SPEC, |percent| Check::FileHandles {
+        probe(&pids::SPEC, &|percent| Check::Pids { percent }),
+        probe(&file_handles::SPEC, &|percent| Check::FileHandles {
             percent,
         }),
-        probe(&conntrack::SPEC, |percent| Check::Conntrack { percent }),
-        probe(&disk_space::SPEC, |percent| Check::DiskSpace { percent }),
-        probe(&pressure::SPEC, |percent| Check::Pressure { percent }),
-        probe(&clock::SPEC, |hours| Check::Clock { hours }),
-        probe(&kubelet::SPEC, |_| Check::Kubelet),
-        probe(&runtime::SPEC, |_| Check::Runtime),
-        probe(&restarts::SPEC, |starts| Check::Restarts { starts }),
+        probe(&conntrack::SPEC, &|percent| Check::Conntrack { percent }),
+        probe(&disk_space::SPEC, &|percent| Check::DiskSpace { percent }),
+        probe(&pressure::SPEC, &|percent| Check::Pressure { percent }),
+        probe(&clock::SPEC, &|hours| Check::Clock { hours }),
+        probe(&kubelet::SPEC, &|_| Check::Kubelet {
+            address: settings[kubelet::SPEC.name].address,
+            registered: false,
+        }),
+        probe(&runtime::SPEC, &|_| Check::Runtime {
+            socket: settings[runtime::SPEC.name].socket.clone(),
+            registered: false,
+        }),
+        probe(&restarts::SPEC, &|starts| Check::Restarts { starts }),
         scan,
     ];
     probes.into_iter().flatten().collect()
@@ -164,7 +174,10 @@ impl Runner {
             check: check.clone(),
             sight: Sight {
                 host: host.clone(),
-                patience: FIRST_PATIENCE,
+                patience: match check {
+                    Check::Kubelet { .. } | Check::Runtime { .. } => PATIENCE,
+                    _ => FIRST_PATIENCE,
+                },
                 detached: Detached::default(),
             },
             passed: Vec::new(),
@@ -191,8 +204,18 @@ impl Runner {
             Check::DiskSpace { percent } => disk_space::run(sight, percent).await,
             Check::Pressure { percent } => pressure::run(&sight.host, percent),
             Check::Clock { hours } => vec![clock::run(sight, &mut self.clock, hours).await],
-            Check::Kubelet => vec![kubelet::run(sight, &mut self.endpoint).await],
-            Check::Runtime => vec![runtime::run(sight, &mut self.endpoint).await],
+            Check::Kubelet {
+                address,
+                registered,
+            } => {
+                vec![kubelet::run(sight, &mut self.endpoint, address, registered).await]
+            }
+            Check::Runtime {
+                ref socket,
+                registered,
+            } => {
+                vec![runtime::run(sight, &mut self.endpoint, socket.clone(), registered).await]
+            }
             Check::Restarts { starts } => restarts::run(sight, &self.starts, starts).await,
             Check::Processes { stuck, zombies } => {
                 processes::run(sight, &mut self.blocked, stuck, zombies).await

@@ -12,7 +12,7 @@ use super::{
     spec::{RESOURCE_EXHAUSTED, Reason, Spec, Threshold, percent},
 };
 use crate::{
-    host::{Host, kubelet::CGROUPS},
+    host::{Host, kubelet},
     model::{
         finding::{Finding, Verdict},
         text::show_bytes,
@@ -113,7 +113,7 @@ fn memory_shortage(host: &Host) -> Shortage {
 
 /// A pod can keep its own volume busy, but the kubelet waits only for the node's disks.
 fn io_shortage(host: &Host, threshold: f64) -> Shortage {
-    let stalled = CGROUPS.iter().find_map(|cgroup| {
+    let stalled = kubelet::cgroups().find_map(|cgroup| {
         let path = format!("/sys/fs/cgroup/{cgroup}/io.pressure");
         read(host, &path, sustained_stall).ok()
     });

@@ -1,8 +1,9 @@
-//! How often systemd has started the kubelet and containerd lately, by the journal.
+//! How often systemd has lately started the units that hold the kubelet and the runtime.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     io::{self, ErrorKind},
+    path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -12,11 +13,11 @@ use jiff::Timestamp;
 use super::{
     BOOT_GRACE,
     sight::{Sight, is_missing},
-    spec::{Condition, Reason, Spec, Threshold},
+    spec::{Condition, Reason, Spec, Threshold, Unit},
 };
 use crate::{
     detect::logs::journal::Reader,
-    host::{self, Host, kubelet::Kubelet},
+    host::{self, Host, kubelet::Kubelet, systemd},
     model::{
         finding::Finding,
         plan::JournalFilter,
@@ -48,16 +49,25 @@ pub const SPEC: Spec = Spec {
     threshold: Some(Threshold {
         default: 5.0,
         max: MAX_STARTS as f64,
-        unit: "a number of starts",
+        unit: Unit::Count("starts"),
     }),
     reasons: &[KUBELET, CONTAINERD],
 };
 
 const WINDOW: Duration = Duration::from_mins(20);
 const MAX_STARTS: usize = 1000;
-const UNITS: [&str; 2] = ["kubelet.service", "containerd.service"];
 /// systemd's `SD_MESSAGE_UNIT_STARTED`, whatever the unit's description and systemd's wording.
 const UNIT_STARTED: &str = "39f53479d3a045ac8e11786248231fbf";
+
+/// `SD_MESSAGE_UNIT_PROCESS_EXIT` and `SD_MESSAGE_UNIT_FAILURE_RESULT`, which outrank a start.
+const UNIT_FAILED: [&str; 2] = [
+    "98e322203f7a4ed290d09fe03c09fe15",
+    "d9b373ed55a64feb8242e02dbe79a49c",
+];
+/// The log levels that leave out `info`, at which starts are logged.
+const ABOVE_INFO: [&str; 12] = [
+    "emerg", "alert", "crit", "err", "warning", "notice", "0", "1", "2", "3", "4", "5",
+];
 
 /// Shared with the thread that reads, so that a slow first read goes on and is not lost.
 pub type Memory = Arc<Mutex<History>>;
@@ -65,8 +75,22 @@ pub type Memory = Arc<Mutex<History>>;
 #[derive(Default)]
 pub struct History {
     reader: Option<Reader>,
-    /// For each of [`UNITS`] that was seen, the uptimes at which its starts leave the window.
-    starts: [Option<VecDeque<Duration>>; 2],
+    /// Each unit that has been found to hold the kubelet or the runtime.
+    units: BTreeMap<String, Starts>,
+    /// Whether systemd's entries have shown a failure of one of them, and anything at level `info`.
+    has_failure: bool,
+    has_info: bool,
+}
+
+#[derive(Default)]
+struct Starts {
+    /// Which of [`SPEC`]'s reasons it counts for.
+    reasons: [bool; 2],
+    /// The uptimes at which its starts leave the window. Absent until the journal has shown one.
+    logged: Option<VecDeque<Duration>>,
+    /// The same by its invocation ID, which shows at most one start for each run of the check.
+    polled: VecDeque<Duration>,
+    invocation: Option<PathBuf>,
 }
 
 pub async fn run(sight: &mut Sight, memory: &Memory, threshold: f64) -> Vec<Finding> {
@@ -84,23 +108,35 @@ pub async fn run(sight: &mut Sight, memory: &Memory, threshold: f64) -> Vec<Find
 impl History {
     fn judge(&mut self, host: &Host, now: Now, threshold: f64) -> Vec<Finding> {
         let kubelet = Kubelet::discover(host);
-        let read = self.read(host, now, joined(host, &kubelet));
-        let endpoint = kubelet.runtime_endpoint.unwrap_or_default();
-        let configured = [kubelet.configured, endpoint.ends_with("containerd.sock")];
+        let joined = joined(host, &kubelet);
+        let units = [&kubelet.units, &kubelet.runtime_units];
+        self.follow(units);
+        let read = self.read(host, now, joined);
+        let logs_starts = (self.has_info || !self.has_failure) && keeps_info(host);
+        for (unit, starts) in &mut self.units {
+            starts.poll(systemd::invocation(host, unit), now.uptime);
+        }
         let judge = |(at, reason): (usize, &Reason)| {
-            let (unit, starts) = (UNITS[at], &mut self.starts[at]);
-            if starts.is_none() && !configured[at] {
-                return reason.absent(&format!("{unit} is not in use"));
-            }
+            let likeliest = units[at].first();
+            let own = || (self.units.iter()).filter(move |(_, starts)| starts.reasons[at]);
+            let is_in_use = kubelet.configured || own().any(|(_, starts)| starts.logged.is_some());
+            let count = |starts: &Starts| match &starts.logged {
+                _ if !logs_starts => starts.polled.len(),
+                logged => logged.as_ref().map_or(0, VecDeque::len),
+            };
+            let busiest =
+                own().max_by_key(|(unit, starts)| (count(starts), Some(*unit) == likeliest));
+            let Some((unit, starts)) = busiest.filter(|_| is_in_use) else {
+                return reason.absent("its unit is not in use");
+            };
             match &read {
                 Err(error) if lacks_systemd(host, error) => reason.absent("there is no journal"),
                 Err(error) => reason.unknown(&format!("cannot read the journal: {error}")),
+                Ok(()) if !logs_starts && starts.invocation.is_none() => reason.unknown(&format!(
+                    "the journal keeps no entries of level info, such as the starts of {unit}"
+                )),
                 Ok(()) => {
-                    let count = starts.as_mut().map_or(0, |starts| {
-                        starts.retain(|leaves| *leaves > now.uptime);
-                        starts.len()
-                    });
-                    let window = show_duration(WINDOW);
+                    let (count, window) = (count(starts), show_duration(WINDOW));
                     let message = format!(
                         "starts of {unit} in the last {window}: {count} (threshold {threshold})"
                     );
@@ -109,6 +145,23 @@ impl History {
             }
         };
         SPEC.reasons.iter().enumerate().map(judge).collect()
+    }
+
+    /// A unit stays, since a kubelet that has stopped no longer tells its own.
+    fn follow(&mut self, units: [&Vec<String>; 2]) {
+        let known = self.units.len();
+        for (at, units) in units.into_iter().enumerate() {
+            for unit in units {
+                self.units.entry(unit.clone()).or_default().reasons[at] = true;
+            }
+        }
+        // A new unit's entries have been passed over, so the window is read again.
+        if self.units.len() > known {
+            self.reader = None;
+            for starts in self.units.values_mut().filter_map(|it| it.logged.as_mut()) {
+                starts.clear();
+            }
+        }
     }
 
     /// Takes in the entries since the last call.
@@ -123,16 +176,19 @@ impl History {
                 .insert(Reader::open(host, None, &filter, since)?)
         };
         while let Some(entry) = reader.next_entry()? {
-            // journald vouches for the PID, while anyone can send the other fields.
-            let is_start =
-                entry.field("_PID") == Some("1") && entry.field("MESSAGE_ID") == Some(UNIT_STARTED);
-            let unit = UNITS
-                .iter()
-                .position(|unit| entry.field("UNIT") == Some(unit));
-            let Some(unit) = unit.filter(|_| is_start) else {
+            if !entry.is_from_systemd() {
+                continue;
+            }
+            let id = entry.field("MESSAGE_ID").unwrap_or_default();
+            self.has_info |= id == UNIT_STARTED || entry.field("PRIORITY") == Some("6");
+            let Some(unit) = entry.field("UNIT").and_then(|it| self.units.get_mut(it)) else {
                 continue;
             };
-            let starts = self.starts[unit].get_or_insert_default();
+            self.has_failure |= UNIT_FAILED.contains(&id);
+            if id != UNIT_STARTED {
+                continue;
+            }
+            let starts = unit.logged.get_or_insert_default();
             // Setting a node up restarts both, and a kubelet restarts in a loop until it has joined.
             if entry.uptime < BOOT_GRACE || Some(entry.wall) < joined {
                 continue;
@@ -145,6 +201,42 @@ impl History {
         }
         Ok(())
     }
+}
+
+impl Starts {
+    /// Takes note of the unit's present run, and forgets the starts that have left the window.
+    fn poll(&mut self, invocation: Option<PathBuf>, now: Duration) {
+        if let Some(new) = invocation
+            && (self.invocation.replace(new.clone())).is_some_and(|old| old != new)
+            && now >= BOOT_GRACE
+        {
+            self.polled.push_back(now + WINDOW);
+        }
+        for starts in self.logged.iter_mut().chain([&mut self.polled]) {
+            starts.retain(|leaves| *leaves > now);
+        }
+    }
+}
+
+/// Whether systemd logs at level `info` and journald stores it, by their configs and the kernel's
+/// command line, which wins.
+fn keeps_info(host: &Host) -> bool {
+    let command_line = host.read("/proc/cmdline").unwrap_or_default();
+    let levels = [
+        (
+            "journald.conf",
+            "Journal",
+            "MaxLevelStore",
+            "systemd.journald.max_level_store=",
+        ),
+        ("system.conf", "Manager", "LogLevel", "systemd.log_level="),
+    ];
+    levels.into_iter().all(|(file, section, key, parameter)| {
+        let mut words = command_line.split_whitespace().rev();
+        let given = words.find_map(|word| Some(word.strip_prefix(parameter)?.to_owned()));
+        let level = given.or_else(|| systemd::setting(host, file, section, key).ok()?);
+        level.is_none_or(|level| !ABOVE_INFO.contains(&level.as_str()))
+    })
 }
 
 /// When the kubelet got its credentials.
@@ -214,8 +306,30 @@ mod tests {
     }
 
     #[test]
-    fn entries_that_pid_1_did_not_send_count_for_nothing() {
+    fn a_journal_without_info_entries_leaves_the_count_to_the_units_invocations() {
+        let node = node_with_journal("", "");
+        let drop_in = "/etc/systemd/journald.conf.d/quiet.conf";
+        node.write(drop_in, "[Journal]\nMaxLevelStore=notice");
+        let mut history = History::default();
+        assert_eq!(judge(&mut history, &node, 400)[0].verdict, Verdict::Unknown);
+        let link = node.path("/run/systemd/units/invocation:kubelet.service");
+        let verdicts = [0, 0, 1, 2, 3, 4, 5].map(|run| {
+            std::fs::remove_file(&link).ok();
+            std::os::unix::fs::symlink(run.to_string(), &link).unwrap();
+            judge(&mut history, &node, 400 + run)[0].verdict
+        });
+        assert_eq!(verdicts[5..], [Verdict::Ok, Verdict::Raised]);
+        assert_eq!(judge(&mut history, &node, 1700)[0].verdict, Verdict::Ok);
+    }
+
+    #[test]
+    fn entries_that_systemd_did_not_send_count_for_nothing() {
         let node = node_with_journal("_PID=1\0", "_PID=7\0");
+        let mut journal = std::fs::read(node.path(JOURNAL)).unwrap();
+        while let Some(at) = memmem::find(&journal, b"=/init.scope") {
+            journal[at..][..12].copy_from_slice(b"=/user.scope");
+        }
+        node.write(JOURNAL, journal);
         node.write(KUBELET_CONFIG, "healthzPort: 0");
         let findings = judge(&mut History::default(), &node, 60);
         assert!(findings[0].message.contains("20m: 0 "), "{findings:?}");

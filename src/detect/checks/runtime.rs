@@ -1,6 +1,9 @@
 //! Whether the container runtime answers a CRI call on the socket that the kubelet uses.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use super::{
     endpoint::Endpoint,
@@ -11,7 +14,7 @@ use crate::{
     host::{
         Host,
         cri::{self, Failure},
-        kubelet::DEFAULT_RUNTIME_ENDPOINT,
+        kubelet::Address,
     },
     model::finding::{Finding, Verdict},
 };
@@ -33,19 +36,38 @@ pub const SPEC: Spec = Spec {
     reasons: &[UNHEALTHY],
 };
 
-pub async fn run(sight: &mut Sight, endpoint: &mut Endpoint) -> Finding {
-    let finding = ask(sight, endpoint).await;
+const ADVICE: &str = "set checks.runtime.socket";
+
+/// `given` is the config's socket.
+pub async fn run(
+    sight: &mut Sight,
+    endpoint: &mut Endpoint,
+    given: Option<PathBuf>,
+    registered: bool,
+) -> Finding {
+    let finding = ask(sight, endpoint, given, registered).await;
     let finding = finding.unwrap_or_else(|cause| UNHEALTHY.unknown(&cause));
     endpoint.note(finding.verdict == Verdict::Ok);
     finding
 }
 
-async fn ask(sight: &mut Sight, endpoint: &mut Endpoint) -> Result<Finding, String> {
-    let kubelet = endpoint.setup(sight).await?;
-    let socket = match &kubelet.runtime_endpoint {
-        Some(socket) => socket,
-        None if kubelet.configured => return Ok(UNHEALTHY.absent("the runtime has no Unix socket")),
-        None => Path::new(DEFAULT_RUNTIME_ENDPOINT),
+async fn ask(
+    sight: &mut Sight,
+    endpoint: &mut Endpoint,
+    given: Option<PathBuf>,
+    registered: bool,
+) -> Result<Finding, String> {
+    let (address, is_expected) = if let Some(socket) = given {
+        (Address::Known(socket), true)
+    } else {
+        let kubelet = endpoint.setup(sight).await?;
+        (kubelet.runtime_socket, kubelet.configured || registered)
+    };
+    let (socket, doubt) = match &address {
+        Address::Known(socket) => (socket, None),
+        Address::Guessed(socket, doubt) => (socket, Some(doubt)),
+        Address::Unresolved(cause) => return Err(format!("{cause}; {ADVICE}")),
+        Address::Off => return Ok(UNHEALTHY.absent("the runtime has no Unix socket")),
     };
     let reply = match sight.host.resolve(socket) {
         Ok(path) => cri::version(&path, sight.patience).await,
@@ -55,15 +77,18 @@ async fn ask(sight: &mut Sight, endpoint: &mut Endpoint) -> Result<Finding, Stri
     match reply {
         Ok(version) => Ok(UNHEALTHY.finding(Verdict::Ok, &format!("{version} answered on {name}"))),
         // Docker's containerd, for one, has no CRI on purpose.
-        Err(_) if !kubelet.configured && !endpoint.ever_answered => {
-            Ok(UNHEALTHY.absent("no kubelet is configured, and no runtime answers"))
-        }
+        Err(_) if !is_expected && !endpoint.ever_answered => Ok(
+            UNHEALTHY.absent_without_kubelet("no kubelet is configured, and no runtime answers")
+        ),
         Err(Failure::Unhealthy(_)) if is_out_of_sight(&sight.host, socket) => Err(format!(
             "cannot ask the runtime on {name}: the node's /run is not mounted for the agent"
         )),
         Err(Failure::Unhealthy(cause)) => {
             let message = format!("the CRI call on {name} failed: {cause}");
-            Ok(UNHEALTHY.finding(Verdict::Raised, &message))
+            match doubt.filter(|_| !endpoint.ever_answered) {
+                Some(doubt) => Err(format!("{doubt}, and {message}; {ADVICE}")),
+                None => Ok(UNHEALTHY.finding(Verdict::Raised, &message)),
+            }
         }
         Err(Failure::CannotAsk(cause)) => Err(format!("cannot ask the runtime on {name}: {cause}")),
     }
@@ -77,7 +102,6 @@ fn is_out_of_sight(host: &Host, socket: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::DEFAULT_RUNTIME_ENDPOINT;
     use crate::{detect::checks::tests::*, host::cri::tests::Containerd};
 
     const REASON: &str = "ContainerdUnhealthy";
@@ -111,7 +135,7 @@ mod tests {
         let mut node = Node::checking("runtime");
         node.expect(REASON, NotApplicable, "no runtime answers")
             .await;
-        let containerd = Containerd::start(&node.path(DEFAULT_RUNTIME_ENDPOINT)).await;
+        let containerd = Containerd::start(&node.path("/run/containerd/containerd.sock")).await;
         node.expect(REASON, Ok, "containerd").await;
         drop(containerd);
         node.expect(REASON, Raised, "Connection refused").await;

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use crate::model::{
+    check::NO_KUBELET,
     finding::{Finding, Verdict},
     rule::{ConditionSpec, RuleId},
+    time::parse_duration,
 };
 
 pub struct Spec {
@@ -20,7 +22,15 @@ pub struct Spec {
 pub struct Threshold {
     pub default: f64,
     pub max: f64,
-    pub unit: &'static str,
+    pub unit: Unit,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Percent,
+    Hours,
+    /// Of what it names.
+    Count(&'static str),
 }
 
 impl Threshold {
@@ -28,8 +38,38 @@ impl Threshold {
         Self {
             default,
             max: 100.0,
-            unit: "a percentage",
+            unit: Unit::Percent,
         }
+    }
+
+    /// Reads a number, which may carry its unit: `80%`, `90m`.
+    pub fn parse(&self, text: &str) -> Result<f64, String> {
+        let bare = text.parse::<f64>().ok();
+        let (value, wanted) = match (self.unit, bare) {
+            (Unit::Percent, Some(fraction)) if fraction > 0.0 && fraction <= 1.0 => {
+                let percent = (fraction * 1e8).round() / 1e6;
+                return Err(format!(
+                    "{text} can be read two ways: write {percent}% or {fraction}%"
+                ));
+            }
+            (Unit::Percent, _) => {
+                let signed = || text.strip_suffix('%')?.trim_end().parse().ok();
+                (bare.or_else(signed), "a percentage such as 80%".to_owned())
+            }
+            (Unit::Hours, _) => {
+                let span = || Some(parse_duration(text)?.as_secs_f64() / 3600.0);
+                (bare.or_else(span), "a duration such as 9h".to_owned())
+            }
+            (Unit::Count(what), _) => (bare, format!("a number of {what}")),
+        };
+        let sign = match self.unit {
+            Unit::Percent => "%",
+            Unit::Hours => "h",
+            Unit::Count(_) => "",
+        };
+        value
+            .filter(|value| *value > 0.0 && *value <= self.max)
+            .ok_or_else(|| format!("must be {wanted}, above 0 and at most {}{sign}", self.max))
     }
 }
 
@@ -87,6 +127,12 @@ impl Reason {
 
     pub fn absent(&self, why: &str) -> Finding {
         self.finding(Verdict::NotApplicable, why)
+    }
+
+    pub fn absent_without_kubelet(&self, why: &str) -> Finding {
+        let mut finding = self.absent(why);
+        NO_KUBELET.clone_into(&mut finding.subject.key);
+        finding
     }
 
     /// Judges how much is taken of something that has a limit.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     processes::MIN_INTERVAL,
-    spec::{Reason, Spec, Threshold},
+    spec::{Reason, Spec, Threshold, Unit},
 };
 use crate::{
     host::{Host, processes::Process},
@@ -23,7 +23,7 @@ pub const SPEC: Spec = Spec {
     threshold: Some(Threshold {
         default: 1.0,
         max: MAX_FOLLOWED as f64,
-        unit: "a number of processes",
+        unit: Unit::Count("processes"),
     }),
     reasons: &[STUCK],
 };

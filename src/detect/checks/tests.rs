@@ -115,10 +115,11 @@ fn a_plan_has_only_the_named_checks_with_their_settings() {
         interval: Some(Duration::from_secs(7)),
         threshold: Some(50.0),
         failures: Some(9),
+        ..Settings::default()
     };
     let plan = plan(
         &[
-            ("pids", tuned),
+            ("pids", tuned.clone()),
             ("conntrack", Settings::default()),
             ("zombies", tuned),
         ]
@@ -156,17 +157,37 @@ fn a_plan_has_only_the_named_checks_with_their_settings() {
 
 #[test]
 fn a_threshold_must_fit_its_check() {
-    assert_eq!(threshold_error("pids", 100.0), None);
-    assert_eq!(threshold_error("zombies", 5000.0), None);
-    for refused in [0.0, -1.0, 100.1, f64::NAN] {
-        let error = threshold_error("pids", refused).unwrap();
+    for (check, text, value) in [
+        ("pids", "100", 100.0),
+        ("pids", "80%", 80.0),
+        ("pids", "80 %", 80.0),
+        ("pressure", "0.8%", 0.8),
+        ("clock", "0.5", 0.5),
+        ("clock", "90m", 1.5),
+        ("zombies", "5000", 5000.0),
+    ] {
+        assert_eq!(parse_threshold(check, text), Result::Ok(value));
+    }
+    for refused in ["0", "-1", "100.1", "101%", "NaN", "most"] {
         assert_eq!(
-            error,
-            "the threshold of pids is a percentage, above 0 and at most 100"
+            parse_threshold("pids", refused).unwrap_err(),
+            "must be a percentage such as 80%, above 0 and at most 100%"
         );
     }
-    let error = threshold_error("kubelet", 1.0).unwrap();
+    let error = parse_threshold("kubelet", "1").unwrap_err();
     assert_eq!(error, "the check kubelet has no threshold");
+}
+
+#[test]
+fn a_bare_fraction_is_refused_with_both_readings() {
+    for (text, readings) in [
+        ("0.8", "80% or 0.8%"),
+        (".07", "7% or 0.07%"),
+        ("1", "100% or 1%"),
+    ] {
+        let error = parse_threshold("diskSpace", text).unwrap_err();
+        assert!(error.ends_with(readings), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use super::{
     processes::MIN_INTERVAL,
-    spec::{Reason, Spec, Threshold},
+    spec::{Reason, Spec, Threshold, Unit},
 };
 use crate::{
     host::{Host, processes::Process},
@@ -22,7 +22,7 @@ pub const SPEC: Spec = Spec {
         default: 1000.0,
         // The kernel's highest `pid_max`.
         max: 4_194_304.0,
-        unit: "a number of processes",
+        unit: Unit::Count("processes"),
     }),
     reasons: &[MANY],
 };

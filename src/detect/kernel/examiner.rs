@@ -1,26 +1,21 @@
 //! Looks at the node for what a log line cannot say: whose task or device it is about.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::mpsc,
-    thread,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::mpsc, thread, time::Duration};
 
 use super::{
-    ID_PREFIX, cgroup,
+    ID_PREFIX,
     reasons::{IO_ERROR, NVME_FAILED, PROCESS_CRASHED, READ_ONLY, TASK_HUNG, XFS_SHUT_DOWN},
-    tasks::{self, Task},
+    tasks::Task,
 };
 use crate::{
     host::{
-        self, Host,
+        self, Host, cgroup,
         kubelet::Kubelet,
         mounts::{Mount, mounts_of},
     },
     model::{
         finding::{Match, Subject, Verdict},
-        recheck::Recheck,
+        recheck::{Claim, OpenQuestion, Ownership, Recheck},
         record::Arrival,
     },
 };
@@ -45,12 +40,13 @@ const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 pub struct Examiner {
     host: Host,
-    own_dirs: Vec<PathBuf>,
+    /// Absent until they are found.
+    own_dirs: Option<Vec<PathBuf>>,
     /// Finding the folders reads the node's disks, which may hang, so a thread does it.
     discovered: mpsc::Receiver<Vec<PathBuf>>,
     patience: Duration,
     /// One reading of the mount table serves the whole backlog.
-    own_mounts: Option<Vec<Mount>>,
+    own_mounts: Option<Result<Vec<Mount>, String>>,
 }
 
 impl Examiner {
@@ -62,7 +58,7 @@ impl Examiner {
         }
         Self {
             host,
-            own_dirs: vec!["/".into()],
+            own_dirs: None,
             discovered,
             patience: DISCOVERY_WAIT,
             own_mounts: None,
@@ -76,87 +72,140 @@ impl Examiner {
         if finding.verdict != Verdict::Raised {
             return;
         }
-        match finding.rule.strip_prefix(ID_PREFIX) {
+        let device = || subject.device.clone();
+        let claim = match finding.rule.strip_prefix(ID_PREFIX) {
             Some(TASK_HUNG | PROCESS_CRASHED) => self.examine_task(subject, arrival),
-            Some(READ_ONLY | XFS_SHUT_DOWN) => self.examine_filesystem(subject, arrival),
-            Some(IO_ERROR | NVME_FAILED) => self.examine_disk(subject, arrival),
-            _ => {}
-        }
-    }
-
-    fn examine_task(&self, subject: &mut Subject, arrival: Arrival) {
-        let Some(pid) = subject.pid else { return };
-        // Read before the task, whose name and age then vouch for them too.
-        let cgroups = tasks::cgroups(&self.host, pid);
-        let Ok(Some(task)) = Task::read(&self.host, pid) else {
-            return;
+            Some(READ_ONLY | XFS_SHUT_DOWN) => device().map(|device| Claim::Filesystem { device }),
+            Some(IO_ERROR | NVME_FAILED) => device().map(|device| Claim::Disk { device }),
+            _ => None,
         };
-        let is_younger_than_the_line = match arrival {
-            Arrival::Live => false,
-            Arrival::Backlog { age } => {
-                task.started() > host::uptime().saturating_sub(age) + CLOCK_SLACK
+        let Some(claim) = claim else { return };
+        let ownership = match &claim {
+            Claim::Task { .. } => judge(&self.host, &claim),
+            Claim::Filesystem { device } | Claim::Disk { device } => {
+                self.judge_device(&claim, device, arrival)
             }
         };
-        if is_younger_than_the_line || subject.process.as_ref() != Some(&task.name) {
-            return;
-        }
-        subject.container = cgroups.iter().find_map(|path| cgroup::container(path));
-        let is_daemon = DAEMONS.contains(&task.name.as_str())
-            && !cgroups.is_empty()
-            && cgroups.iter().all(|path| cgroup::is_nodes_own(path));
-        if subject.unproven && is_daemon && task.blocked {
-            let start_time = task.start_time;
-            subject.unproven = false;
-            subject.recheck = Some(Recheck::TaskBlocked { pid, start_time });
+        match ownership {
+            Ok(Ownership::Nodes(recheck)) => (subject.unproven, subject.recheck) = (false, recheck),
+            Ok(Ownership::Other) => {}
+            Err(cause) => subject.open_question = Some(Box::new(OpenQuestion { claim, cause })),
         }
     }
 
-    fn examine_filesystem(&mut self, subject: &mut Subject, arrival: Arrival) {
-        self.read_mounts(arrival);
-        let mut mounts = self.own_mounts.iter().flatten();
-        if let Some(mount) = mounts.find(|mount| mount.device(&self.host) == subject.device) {
-            subject.unproven = false;
-            subject.recheck = Some(Recheck::Mounted {
-                mount_id: mount.id,
-                device: mount.number.clone(),
-            });
+    /// Names the task's container, and returns a claim if the task may be one of the daemons.
+    fn examine_task(&self, subject: &mut Subject, arrival: Arrival) -> Option<Claim> {
+        let (pid, name) = (subject.pid?, subject.process.clone()?);
+        let started_by = match arrival {
+            Arrival::Live => u64::MAX,
+            Arrival::Backlog { age } => {
+                let logged = host::time_since_boot().saturating_sub(age) + CLOCK_SLACK;
+                logged.as_millis().try_into().ok()?
+            }
+        };
+        if let Ok(Some((_, cgroups))) = same_task(&self.host, pid, &name, started_by) {
+            subject.container = cgroups.iter().find_map(|path| cgroup::container(path));
         }
+        (subject.unproven && DAEMONS.contains(&name.as_str())).then_some(Claim::Task {
+            pid,
+            name,
+            started_by,
+        })
     }
 
-    fn examine_disk(&mut self, subject: &mut Subject, arrival: Arrival) {
-        self.read_mounts(arrival);
-        let mounts = self.own_mounts.iter().flatten();
-        let mut own = mounts.flat_map(|mount| mount.stack(&self.host));
-        subject.unproven = !own.any(|device| subject.device == Some(device));
-    }
-
-    fn read_mounts(&mut self, arrival: Arrival) {
+    fn judge_device(
+        &mut self,
+        claim: &Claim,
+        device: &str,
+        arrival: Arrival,
+    ) -> Result<Ownership, String> {
         if let Ok(dirs) = self.discovered.recv_timeout(self.patience) {
-            (self.own_dirs, self.own_mounts) = (dirs, None);
+            (self.own_dirs, self.own_mounts) = (Some(dirs), None);
         }
         self.patience = Duration::ZERO;
-        if arrival == Arrival::Live || self.own_mounts.is_none() {
-            let mounts = mounts_of(&self.host, &self.own_dirs);
-            if let Err(error) = &mounts
-                && self.own_mounts.as_ref().is_none_or(|last| !last.is_empty())
-            {
-                tracing::warn!(
-                    "cannot read the node's /proc/1/mountinfo, so disk faults raise no condition: {error}"
-                );
+        if arrival == Arrival::Live {
+            self.own_mounts = None;
+        }
+        let root = [PathBuf::from("/")];
+        let dirs = self.own_dirs.as_deref().unwrap_or(&root);
+        let mounts = (self.own_mounts).get_or_insert_with(|| own_mounts(&self.host, dirs));
+        match owner_of(
+            &self.host,
+            claim,
+            device,
+            mounts.as_ref().map_err(String::clone)?,
+        ) {
+            Ownership::Other if self.own_dirs.is_none() => {
+                Err("the kubelet's and the runtime's folders are not known yet".to_owned())
             }
-            self.own_mounts = Some(mounts.unwrap_or_default());
+            ownership => Ok(ownership),
         }
     }
 }
 
+/// Judges a claim from the start. It can hang on a dead mount.
+pub fn judge(host: &Host, claim: &Claim) -> Result<Ownership, String> {
+    match claim {
+        Claim::Task {
+            pid,
+            name,
+            started_by,
+        } => Ok(match same_task(host, *pid, name, *started_by)? {
+            Some((task, cgroups))
+                if task.blocked
+                    && !cgroups.is_empty()
+                    && cgroups.iter().all(|path| cgroup::is_nodes_own(path)) =>
+            {
+                let (pid, start_time) = (*pid, task.start_time);
+                Ownership::Nodes(Some(Recheck::TaskBlocked { pid, start_time }))
+            }
+            _ => Ownership::Other,
+        }),
+        Claim::Filesystem { device } | Claim::Disk { device } => {
+            let mounts = own_mounts(host, &own_dirs(host))?;
+            Ok(owner_of(host, claim, device, &mounts))
+        }
+    }
+}
+
+/// The task that a line was about, with its cgroups, unless it has gone.
+fn same_task(
+    host: &Host,
+    pid: u32,
+    name: &str,
+    started_by: u64,
+) -> Result<Option<(Task, Vec<String>)>, String> {
+    let cannot_read = |error| format!("cannot read /proc/{pid}: {error}");
+    // Read before the task, whose name and age then vouch for them too.
+    let cgroups = cgroup::of_task(host, pid);
+    let task = Task::read(host, pid).map_err(cannot_read)?;
+    let is_same =
+        |task: &Task| task.name == name && task.started() <= Duration::from_millis(started_by);
+    let with_cgroups = |task| Ok((task, cgroups.map_err(cannot_read)?));
+    task.filter(is_same).map(with_cgroups).transpose()
+}
+
+fn own_mounts(host: &Host, dirs: &[PathBuf]) -> Result<Vec<Mount>, String> {
+    mounts_of(host, dirs).map_err(|error| format!("cannot read /proc/1/mountinfo: {error}"))
+}
+
+fn owner_of(host: &Host, claim: &Claim, device: &str, mounts: &[Mount]) -> Ownership {
+    let proof = |mount: &Mount| {
+        if matches!(claim, Claim::Disk { .. }) {
+            return (mount.stack(host).iter().any(|lower| lower == device)).then_some(None);
+        }
+        (mount.device(host)? == device).then(|| {
+            Some(Recheck::Mounted {
+                mount_id: mount.id,
+                device: mount.number.clone(),
+            })
+        })
+    };
+    (mounts.iter().find_map(proof)).map_or(Ownership::Other, Ownership::Nodes)
+}
+
 /// The root, kubelet and runtime folders, and where those that are symlinks lead.
 fn own_dirs(host: &Host) -> Vec<PathBuf> {
-    let real = |dir: &PathBuf| {
-        let resolved = host.resolve(dir).ok()?;
-        Some(Path::new("/").join(resolved.strip_prefix(host.resolve("/").ok()?).ok()?))
-    };
     let dirs = Kubelet::discover(host).own_dirs();
-    dirs.iter()
-        .map(|dir| real(dir).unwrap_or_else(|| dir.clone()))
-        .collect()
+    dirs.iter().map(|dir| host.real_path(dir)).collect()
 }

@@ -1,11 +1,12 @@
 //! The built-in rules for the kernel log, and the proof that their conditions need.
 
-pub mod cgroup;
 mod examiner;
+pub mod mount_table;
 mod oom;
 mod reader;
 mod reasons;
 pub mod saved;
+pub mod task_names;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,10 @@ mod wording;
 use std::{fs, io};
 
 use self::reasons::{Clears, REASONS};
-pub use self::{examiner::Examiner, reader::Reader};
+pub use self::{
+    examiner::{Examiner, judge},
+    reader::Reader,
+};
 use crate::{
     host::{Host, mounts},
     model::{
@@ -43,6 +47,7 @@ pub fn builtin(has_gpu: bool) -> Builtin {
         let id = format!("{ID_PREFIX}{}", reason.name);
         let mut rule = Rule::new(&id, DETECTOR, reason.name);
         rule.counting = reason.counting;
+        rule.in_mount_table = [reasons::READ_ONLY, reasons::XFS_SHUT_DOWN].contains(&reason.name);
         if let Some((condition, clears)) = reason.raises {
             rule.condition = Some(condition.kind.to_owned());
             match clears {

@@ -7,17 +7,18 @@
 
 use std::time::Duration;
 
-use super::cgroup;
+use crate::host::cgroup;
 use crate::{
     detect::kmsg::unescape,
     model::{
         finding::{ContainerRef, Finding, Match, Subject, Verdict},
-        record::Record,
+        record::{MAX_LINE, Record},
         rule::RuleId,
         text::{one_line, show_bytes},
     },
 };
 
+const REPORT: &str = "oom-kill:constraint=";
 const KILLED: &str = "Killed process ";
 /// A group's kills follow each other within milliseconds, or within this on a slow console.
 const GROUP_GAP: Duration = Duration::from_secs(1);
@@ -34,6 +35,8 @@ const CAUSES: [(&str, &str); 3] = [
 #[derive(Default)]
 pub struct Oom {
     report: Option<Report>,
+    /// The start of an `oom-kill:` line that another message has cut.
+    unfinished: Option<String>,
     /// The last victim's `oom_score_adj`, which a container's tasks share.
     score: Option<i32>,
     /// When the group that is being killed last lost a task.
@@ -65,6 +68,9 @@ impl Oom {
     /// `unnamed` is the last [`Step::Unnamed`], if it can still be changed.
     pub fn feed(&mut self, rule: &RuleId, record: &Record, unnamed: Option<&mut Match>) -> Step {
         let line = record.text;
+        if record.is_fragment && self.join(line) {
+            return Step::Nothing;
+        }
         if !matches!(
             line.as_bytes().first(),
             Some(b'o' | b'O' | b'M' | b'K' | b'T')
@@ -73,6 +79,10 @@ impl Oom {
         }
         if let Some(report) = Report::parse(line) {
             (self.report, self.group, self.member) = (Some(report), None, None);
+            return Step::Nothing;
+        }
+        if line.starts_with(REPORT) {
+            self.unfinished = Some(line.to_owned());
             return Step::Nothing;
         }
         if let Some(path) = group_line(line) {
@@ -100,7 +110,25 @@ impl Oom {
         }
     }
 
+    /// Adds a fragment to the unfinished report. Those of other lines are told by their shape:
+    /// the kernel prints this one as `,name=value` parts, with some values on their own.
+    fn join(&mut self, fragment: &str) -> bool {
+        let fits = |start: &&mut String| {
+            (fragment.starts_with(',') || start.ends_with('=')) && start.len() < MAX_LINE
+        };
+        let Some(line) = self.unfinished.as_mut().filter(fits) else {
+            return false;
+        };
+        line.push_str(fragment);
+        if let Some(report) = Report::parse(line) {
+            (self.report, self.group, self.member) = (Some(report), None, None);
+            self.unfinished = None;
+        }
+        true
+    }
+
     fn killed(&mut self, rule: &RuleId, record: &Record, cause: Option<&str>, kill: &Kill) -> Step {
+        self.unfinished = None;
         // Only a line with no cause of its own can be about the child of a report's task.
         let report = self.report.take();
         let report = report.filter(|report| report.pid == Some(kill.pid) || cause.is_none());
@@ -150,7 +178,7 @@ impl Report {
                 .starts_with('/')
                 .then(|| Self::limited(None, task, limit));
         }
-        let fields = line.strip_prefix("oom-kill:constraint=")?;
+        let fields = line.strip_prefix(REPORT)?;
         // Names of tasks and nested cgroups can hold anything, so trust only both ends.
         let (fields, _uid) = fields.rsplit_once(',')?;
         let (fields, pid) = fields.rsplit_once(',')?;

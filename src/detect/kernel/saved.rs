@@ -86,7 +86,8 @@ impl<R: Read> SavedLog<R> {
                 self.append_line()?;
             }
         }
-        let (text, fields, stamp) = if let Some(record) = parse_kmsg(&self.record) {
+        let parsed = parse_kmsg(&self.record);
+        let (text, fields, stamp) = if let Some(record) = parsed {
             (record.text, record.fields, Some(record.sighting.time))
         } else {
             let (text, stamp) = strip_prefix(&self.prefix, &self.record);
@@ -110,6 +111,7 @@ impl<R: Read> SavedLog<R> {
         let record = Record {
             text,
             fields,
+            is_fragment: parsed.is_some_and(|record| record.is_fragment),
             sighting,
         };
         Ok(Some((&self.record, record)))

@@ -47,10 +47,3 @@ impl Task {
         Duration::from_millis(self.start_time.saturating_mul(TICK_MILLIS))
     }
 }
-
-/// The task's path in each cgroup hierarchy.
-pub fn cgroups(host: &Host, pid: u32) -> Vec<String> {
-    let text = host.read(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    let paths = text.lines().filter_map(|line| line.splitn(3, ':').nth(2));
-    paths.map(str::to_owned).collect()
-}

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use memchr::memmem::Finder;
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
-use super::cgroup;
+use crate::host::cgroup;
 use crate::{
     detect::kmsg::unescape,
     model::{
@@ -193,7 +193,7 @@ impl Recognizer {
             device: expand(groups, "$device"),
             container: expand(groups, "$cgroup").and_then(|path| cgroup::container(&path)),
             unproven: self.wording.role == Role::Unproven,
-            recheck: None,
+            ..Subject::default()
         }
     }
 

@@ -13,6 +13,7 @@ use super::{
     Progress, Rest, Source, cannot_read,
     lines::{Framing, Line},
     pipeline::Pipeline,
+    rotated::Neighbours,
     tail::{OpenFile, Origin, Tail},
 };
 use crate::{
@@ -46,40 +47,72 @@ impl LogFile {
         }
     }
 
-    /// Opens the file that is there at the start, at its first line that is to be reported.
-    fn open_first(&mut self, path: &Path, pipeline: &mut Pipeline) -> io::Result<Option<OpenFile>> {
-        let mut file = match OpenFile::open(path, Framing::Lines) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            opened => opened?,
+    /// Opens what is there at the start, at the first line that is to be reported.
+    fn open_first(&mut self, path: &Path, pipeline: &mut Pipeline) -> io::Result<Tail> {
+        let mut current = match open_backlog(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            opened => Some(opened?),
         };
-        let metadata = file.metadata()?;
-        file.origin.backlog_end = metadata.len();
-        // The same lines get the same cursors in every run, so that their events are not doubled.
-        file.origin.generation = 0;
-        let created = metadata
-            .created()
-            .ok()
-            .map(age)
-            .filter(|age| *age <= host::uptime());
-        if let Some(saved) = self
-            .resume
-            .filter(|saved| saved.stream == file.origin.inode)
-        {
-            if resume_after(&mut file, saved)? || created.is_some() || is_dated(pipeline) {
-                self.dating.backlog_age = metadata.modified().map(age)?;
-                return Ok(Some(file));
+        let mut rotated = Vec::new();
+        if let Some(saved) = self.resume {
+            let same = current
+                .as_mut()
+                .filter(|it| it.origin.inode == saved.stream);
+            if !same.map_or(Ok(false), |file| resume_after(file, saved))? {
+                rotated = open_rotated(path, saved, pipeline);
             }
-        } else if created.is_some() || is_dated(pipeline) {
-            self.dating.backlog_age = created.unwrap_or_default();
-            return Ok(Some(file));
+            let unread =
+                (rotated.iter().chain(&current)).filter(|file| file.origin.backlog_end > 0);
+            let written = unread.filter_map(|file| file.metadata().ok()?.modified().ok());
+            self.dating.backlog_age = written.max().map(age).unwrap_or_default();
+        } else if let Some(file) = &mut current {
+            let created = file.metadata()?.created().ok().map(age);
+            match created.filter(|age| *age <= host::uptime()) {
+                Some(age) => self.dating.backlog_age = age,
+                None if pipeline.log().format.is_some() => {}
+                None => pipeline.advance(skip_backlog(file)?),
+            }
         }
-        pipeline.advance(skip_backlog(&mut file)?);
-        Ok(Some(file))
+        Ok(Tail::new(Framing::Lines, current).after(rotated))
     }
 }
 
-fn is_dated(pipeline: &Pipeline) -> bool {
-    pipeline.log().format.is_some()
+/// Opens a file, all of whose lines are backlog.
+fn open_backlog(path: &Path) -> io::Result<OpenFile> {
+    let mut file = OpenFile::open(path, Framing::Lines)?;
+    file.origin.backlog_end = file.metadata()?.len();
+    // The same lines get the same cursors in every run, so that their events are not doubled.
+    file.origin.generation = 0;
+    Ok(file)
+}
+
+/// The rest of the file that held the saved line, and the later rotations. A file that is gone or
+/// packed counts as one lost record, since nothing tells how many it had.
+fn open_rotated(path: &Path, saved: Cursor, pipeline: &mut Pipeline) -> Vec<OpenFile> {
+    let neighbours = Neighbours::of(path);
+    let mut candidates = neighbours.candidates(saved.stream, !is_before_all_lines(saved));
+    let found = candidates.find_map(|neighbour| {
+        let mut file = open_backlog(&neighbour.path).ok()?;
+        let stream = file.origin.inode;
+        let has_line = resume_after(&mut file, Cursor { stream, ..saved }).ok()?;
+        has_line.then_some((neighbour, file))
+    });
+    let Some((neighbour, file)) = found else {
+        pipeline.count_lost(1);
+        return Vec::new();
+    };
+    let mut files = vec![file];
+    for (later, is_plain) in neighbours.after(neighbour) {
+        match open_backlog(&later.path).ok().filter(|_| is_plain) {
+            Some(file) => files.push(file),
+            None => pipeline.count_lost(1),
+        }
+    }
+    files
+}
+
+fn is_before_all_lines(saved: Cursor) -> bool {
+    saved.position == 0 && saved.mark & u64::from(u32::MAX) == xxh3_64(b"") >> 32
 }
 
 fn age(moment: SystemTime) -> Duration {
@@ -100,7 +133,7 @@ fn resume_after(file: &mut OpenFile, saved: Cursor) -> io::Result<bool> {
     file.origin.generation = (saved.mark >> 32) as u32;
     let origin = file.origin;
     file.seek(saved.position.min(origin.backlog_end));
-    if saved == cursor(origin, 0, b"") {
+    if is_before_all_lines(saved) {
         return Ok(true);
     }
     let line = file.next_line()?;
@@ -140,21 +173,23 @@ impl Source for LogFile {
         let tail = if let Some(tail) = self.tail.take() {
             tail
         } else {
-            let first = self.open_first(&path, pipeline);
-            Tail::new(
-                Framing::Lines,
-                first.map_err(|error| cannot_read(&path, &error))?,
-            )
+            (self.open_first(&path, pipeline)).map_err(|error| cannot_read(&path, &error))?
         };
-        self.tail.insert(tail).read(&path, &mut |line, origin| {
+        let tail = self.tail.insert(tail);
+        let progress = tail.read(&path, &mut |line, origin| {
             let cursor = cursor(origin, line.offset, line.bytes);
             self.dating
                 .feed(line, cursor, line.offset < origin.backlog_end, pipeline);
-            // A restart finds only the file that has the path.
+            // A late line of a renamed file must not take the cursor back from its successor.
             if !origin.superseded {
                 pipeline.advance(cursor);
             }
-        })
+        });
+        // An empty file needs a cursor too, or its first lines could not be told from old ones.
+        if let Some(origin) = tail.lone_unread_file() {
+            pipeline.advance(cursor(origin, 0, b""));
+        }
+        progress
     }
 
     fn rest(&self) -> Rest<'_> {
@@ -201,6 +236,7 @@ impl Dating {
         pipeline.feed(&Record {
             text: message,
             fields: "",
+            is_fragment: false,
             sighting: Sighting {
                 cursor,
                 time,

@@ -6,6 +6,7 @@ pub mod journal;
 mod kernel;
 mod lines;
 mod pipeline;
+mod rotated;
 mod tail;
 #[cfg(test)]
 mod testing;

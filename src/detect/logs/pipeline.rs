@@ -6,6 +6,7 @@ use crate::{
     detect::{kernel::Examiner, matcher::Matcher},
     host::Host,
     model::{
+        finding::Match,
         input::LogBatch,
         plan::Log,
         record::{Arrival, Cursor, Record},
@@ -67,6 +68,17 @@ impl Pipeline {
         if self.admits(record) {
             self.matcher.feed(record, &mut self.batch.matches);
         }
+    }
+
+    /// Runs the rules on a record that may give events, and may neither raise nor clear.
+    pub fn feed_untrusted(&mut self, record: &Record) {
+        let first = self.batch.matches.len();
+        self.feed(record);
+        let found = self.batch.matches.split_off(first).into_iter();
+        (self.batch.matches).extend(found.filter_map(|found| {
+            let finding = found.finding.untrusted()?;
+            Some(Match { finding, ..found })
+        }));
     }
 
     /// Shows the rules a record that was reported before, since the next ones may build on it.

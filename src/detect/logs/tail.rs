@@ -170,6 +170,17 @@ impl Tail {
         }
     }
 
+    /// First finishes these files, which had the path before, oldest first.
+    pub fn after(self, renamed: Vec<OpenFile>) -> Self {
+        Self { renamed, ..self }
+    }
+
+    /// The file at the path, if it is the only one and has given no line yet.
+    pub fn lone_unread_file(&self) -> Option<Origin> {
+        let file = self.current.as_ref().filter(|_| self.renamed.is_empty())?;
+        (file.bytes.offset == 0).then_some(file.origin)
+    }
+
     pub fn read(
         &mut self,
         path: &PathBuf,

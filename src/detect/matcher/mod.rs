@@ -10,7 +10,10 @@ use std::{borrow::Cow, cell::OnceCell};
 use regex::{RegexSet, RegexSetBuilder};
 
 use self::{explain::Hints, window::Window};
-use super::{kernel, kmsg};
+use super::{
+    kernel::{self, task_names::TaskNames},
+    kmsg,
+};
 use crate::model::{
     finding::{Finding, Match, Verdict},
     record::Record,
@@ -27,6 +30,7 @@ pub struct Matcher {
     /// The triggers' rules, in their order.
     order: Vec<RuleId>,
     hints: OnceCell<Vec<(RuleId, Hints)>>,
+    task_names: OnceCell<TaskNames>,
 }
 
 /// Why a rule that gave nothing came close.
@@ -62,6 +66,7 @@ impl Matcher {
                 .map(|trigger| trigger.rule.clone())
                 .collect(),
             hints: OnceCell::new(),
+            task_names: OnceCell::new(),
         }
     }
 
@@ -71,19 +76,28 @@ impl Matcher {
             builtin.feed(record, out);
         }
         let first = out.len();
-        let mut found = |trigger: &Trigger, text: &str| {
-            out.push(Match {
-                finding: finding(trigger, text),
-                sighting: record.sighting,
-            });
+        let matched = |trigger: &Trigger, text: &str| Match {
+            finding: finding(trigger, text),
+            sighting: record.sighting,
         };
         if !self.anywhere.triggers.is_empty() {
             // People write a pattern for the text that they read, which has no escapes.
             let readable = kmsg::unescape(record.text);
-            self.anywhere.find(&readable, record.text, &mut found);
+            self.anywhere
+                .find(&readable, record.text, &mut |trigger, text| {
+                    let found = matched(trigger, text);
+                    if self.rests_on_a_name(trigger, &readable) {
+                        out.extend(
+                            (found.finding.untrusted()).map(|finding| Match { finding, ..found }),
+                        );
+                    } else {
+                        out.push(found);
+                    }
+                });
         }
         if !self.ending.triggers.is_empty() || self.window.is_used() {
             let (entry, first_line) = (entry(record), record.text.trim());
+            let mut found = |trigger: &Trigger, text: &str| out.push(matched(trigger, text));
             self.ending.find(&entry, first_line, &mut found);
             self.window.feed(&entry, first_line.len(), &mut found);
             // Of two rules on one condition, the later has the last word.
@@ -93,6 +107,19 @@ impl Matcher {
                     .position(|rule| *rule == found.finding.rule)
             });
         }
+    }
+
+    /// Whether a trigger that matches `line` would not, had the task in it another name.
+    fn rests_on_a_name(&self, trigger: &Trigger, line: &str) -> bool {
+        let masked = || self.task_names.get_or_init(TaskNames::new).masked(line);
+        let Some(masked) = trigger.distrusts_task_names.then(masked).flatten() else {
+            return false;
+        };
+        let mut matches = false;
+        (self.anywhere).find(&masked, &masked, &mut |other, _| {
+            matches |= other == trigger;
+        });
+        !matches
     }
 
     /// Whether a finding waits for the lines that follow it. It never raises a condition.

@@ -87,8 +87,6 @@ impl World {
             pods: pods.as_deref(),
             drivers: self.drivers.as_deref(),
             own_condition: &|_| self.kernel_deadlock,
-            answers: &[],
-            leftovers: &[],
         };
         let notices = self.gates.step(facts, &self.boot, Now::at(self.seconds));
         let events = notices
@@ -193,6 +191,7 @@ impl World {
         self.node.status.conditions.push(NodeCondition {
             kind,
             status,
+            last_heartbeat_time: Some(Now::at(self.seconds).wall),
             ..NodeCondition::default()
         });
     }
@@ -203,6 +202,16 @@ impl World {
             Target::File(path.to_owned()),
             Answer::new(met, "looked"),
         );
+    }
+
+    /// The file exists, and was last written at that second.
+    fn answer_file_written(&mut self, path: &str, second: u64) {
+        let answer = Answer {
+            written: Some(Now::at(second).wall),
+            ..Answer::new(true, "it exists")
+        };
+        self.gates
+            .answer("g", Target::File(path.to_owned()), answer);
     }
 
     fn taint(&mut self, key: &str, effect: &str) {

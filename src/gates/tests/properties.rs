@@ -128,8 +128,9 @@ impl Trial {
             Happening::Seconds(seconds) => world.seconds += seconds,
             Happening::Restart => world.restart(),
             Happening::Reboot => {
-                // The API still calls the pod Ready, which only a rearmed gate distrusts.
+                // The API still has the old pod and signal, which only a rearmed gate distrusts.
                 if self.shape.rearms && self.shape.continuous.is_none() {
+                    self.signal = Status::False;
                     self.pod = self.pod.map(|_| false);
                 }
                 self.has_rebooted = true;
@@ -211,7 +212,7 @@ proptest! {
         history in vec(happenings(), 0..120),
     ) {
         let mut trial = Trial::new(shape);
-        let recovery = [Happening::NodeInSight(true), Happening::Signal(Status::True), Happening::Pod(Some(true))];
+        let recovery = [Happening::NodeInSight(true), Happening::Seconds(1), Happening::Signal(Status::True), Happening::Pod(Some(true))];
         for happening in history.into_iter().chain(recovery) {
             trial.undergo(happening);
         }

@@ -21,12 +21,26 @@ fn the_pod_nearest_to_ready_is_named() {
         terminating: true,
         ..cni_pod("old", Some(1))
     };
+    let finished = |phase: &str| Pod {
+        phase: phase.into(),
+        ..cni_pod("evicted", Some(1))
+    };
     let cases = [
         (None, Unknown, "the node's pods are not known"),
         (
             Some(vec![]),
             Unmet,
             "no pod matches; its DaemonSet has to tolerate the taint",
+        ),
+        (
+            Some(vec![finished("Failed")]),
+            Unmet,
+            "pod evicted has finished",
+        ),
+        (
+            Some(vec![finished("Succeeded")]),
+            Unmet,
+            "pod evicted has finished",
         ),
         (Some(vec![old.clone()]), Unmet, "pod old is terminating"),
         (
@@ -41,7 +55,7 @@ fn the_pod_nearest_to_ready_is_named() {
         ),
     ];
     for requirement in [
-        "pod: {selector: 'app in (cni, x),!canary'}",
+        "pod: {namespace: kube-system, selector: 'app in (cni, x),!canary'}",
         "daemonSet: kube-system/cni",
     ] {
         for (pods, state, why) in cases.clone() {
@@ -171,14 +185,17 @@ fn any_of_takes_its_best_alternative() {
 }
 
 #[test]
-fn a_requirement_for_other_nodes_is_met_also_in_an_any_of() {
+fn a_requirement_for_other_nodes_is_met_alone_and_left_out_of_an_any_of() {
     let single = "csiDriver: ebs, nodeSelector: cloud=aws";
-    let either = format!("anyOf: [{{{single}}}, {{csiDriver: pd}}]");
+    let either = format!("anyOf: [{{{single}}}, {{csiDriver: pd, nodeSelector: cloud=gcp}}]");
+    let nested = format!("anyOf: [{{anyOf: [{{{single}}}]}}, {{csiDriver: pd}}]");
     for (requirement, cloud, state) in [
         (single, "aws", Unmet),
         (single, "gcp", Met),
         (&either, "aws", Unmet),
-        (&either, "gcp", Met),
+        (&either, "gcp", Unmet),
+        (&either, "azure", Met),
+        (&nested, "gcp", Unmet),
     ] {
         assert_eq!(
             judged(requirement, |world| world.label("cloud", cloud)).0,
@@ -187,4 +204,28 @@ fn a_requirement_for_other_nodes_is_met_also_in_an_any_of() {
         );
     }
     assert_eq!(judged(&either, |world| world.sees_node = false).0, Unknown);
+}
+
+#[test]
+fn a_condition_whose_heartbeat_passes_its_max_age_is_unmet_until_the_next() {
+    let mut world = World::with(
+        "requires: [{condition: {type: Signal, status: True, maxAge: 5m}}], \
+         mode: continuous, maxNodes: 1, failingFor: 0s",
+    );
+    world.signal(Status::True);
+    assert!(!world.is_tainted_after(299));
+    assert!(world.is_tainted_after(1));
+    assert!(
+        world
+            .view()
+            .message
+            .contains("its heartbeat is 5m old (maxAge: 5m)")
+    );
+    world.signal(Status::True);
+    assert!(!world.is_tainted_after(60));
+
+    let mut world = World::with(super::SIGNAL);
+    world.signal(Status::True);
+    world.pass(7200);
+    assert_eq!(world.view().requirements[0].state, Met);
 }

@@ -204,6 +204,80 @@ fn a_new_boot_id_with_an_old_uptime_still_distrusts_old_readiness() {
 }
 
 #[test]
+fn a_gate_rearms_only_where_its_present_requirements_have_been_met() {
+    let gate = |name| {
+        format!(
+            "{{name: g, taint: {{key: {KEY}}}, requires: [{{daemonSet: kube-system/{name}}}], rearmOnReboot: true}}"
+        )
+    };
+    let mut world = World::of(&gate("cin"));
+    let is_tainted_after_a_reboot = |world: &mut World| {
+        world.pods = Some(vec![cni_pod("cni", Some(world.seconds))]);
+        world.pass(10);
+        world.reboot();
+        world.is_tainted_after(10)
+    };
+    assert!(!is_tainted_after_a_reboot(&mut world));
+    world.reload(&gate("cni"));
+    assert!(is_tainted_after_a_reboot(&mut world));
+    world.pods = Some(vec![cni_pod("cni", Some(world.seconds))]);
+    assert!(!world.is_tainted_after(10));
+    world.reload(&gate("cin"));
+    assert!(!is_tainted_after_a_reboot(&mut world));
+}
+
+#[test]
+fn another_programs_condition_counts_after_a_reboot_once_it_is_written_again() {
+    let mut world = World::with(&format!("{SIGNAL}, rearmOnReboot: true"));
+    world.signal(Status::True);
+    world.pass(7200);
+    world.restart();
+    assert!(!world.is_tainted_after(10));
+    world.reboot();
+    assert!(world.is_tainted_after(40));
+    assert!(
+        world
+            .view()
+            .message
+            .contains("has not been written since the node booted")
+    );
+    world.signal(Status::True);
+    assert!(!world.is_tainted_after(0));
+}
+
+const CNI_CONFIG: &str = "/etc/cni/net.d/*.conflist";
+
+/// A node whose gate was met by a file of second 50, and which has rebooted and seen it again.
+fn rebooted_with_an_old_file(others: &str) -> World {
+    let mut world = World::with(&format!(
+        "requires: [{{file: '{CNI_CONFIG}'}}, {others}], rearmOnReboot: true"
+    ));
+    world.pods = Some(vec![cni_pod("cni", Some(50))]);
+    world.answer_file_written(CNI_CONFIG, 50);
+    assert!(!world.is_tainted_after(10));
+    world.reboot();
+    world.pass(5);
+    world.answer_file_written(CNI_CONFIG, 50);
+    world
+}
+
+#[test]
+fn a_file_counts_after_a_reboot_once_it_is_written_again() {
+    let mut world = rebooted_with_an_old_file("");
+    assert!(world.is_tainted_after(10));
+    world.answer_file_written(CNI_CONFIG, world.seconds);
+    assert!(!world.is_tainted_after(0));
+}
+
+#[test]
+fn an_old_file_counts_beside_a_pod_that_shows_the_new_boot() {
+    let mut world = rebooted_with_an_old_file("{daemonSet: kube-system/cni}");
+    assert!(world.is_tainted_after(10));
+    world.pods = Some(vec![cni_pod("cni", Some(world.seconds))]);
+    assert!(!world.is_tainted_after(0));
+}
+
+#[test]
 fn a_dry_run_does_not_say_that_a_taint_is_gone() {
     let mut world = closed("dryRun: true");
     world.signal(Status::True);
@@ -214,7 +288,8 @@ fn a_dry_run_does_not_say_that_a_taint_is_gone() {
 #[test]
 fn a_crash_before_the_rearming_write_does_not_lose_it() {
     let mut world = World::with(&format!("{SIGNAL}, rearmOnReboot: true"));
-    world.settle();
+    world.signal(Status::True);
+    world.pass(10);
     world.reboot();
     world.decide();
     world.restart();
@@ -238,8 +313,10 @@ fn gates_that_wait_on_each_other_rearm_together_and_open_in_order() {
     let mut world = World::of(&format!(
         "{{{AFTER_G}, rearmOnReboot: true}}, {{name: g, taint: {{key: {KEY}}}, {SIGNAL}, rearmOnReboot: true}}"
     ));
-    world.settle();
+    world.signal(Status::True);
+    world.pass(10);
     world.reboot();
+    world.seconds += 1;
     world.settle();
     assert_eq!(
         world.taints(),

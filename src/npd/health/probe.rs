@@ -104,7 +104,9 @@ async fn ask_endpoint(port: &str, route: &str, patience: Duration) -> Result<Ans
     };
     let url: Uri = format!("http://{authority}:{port}/{route}").parse()?;
     Ok(
-        match host::http::get(&url, &HeaderMap::new(), patience, MAX_BODY).await {
+        match (host::http::get(&url, &HeaderMap::new(), patience, MAX_BODY).await)
+            .map(|it| (it.status(), it.into_body()))
+        {
             Ok((status, _)) => judge_status(status),
             Err(cause)
                 if is_local && network::require_hosts_namespace(&Host::new("/")).is_err() =>

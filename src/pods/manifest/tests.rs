@@ -234,7 +234,8 @@ fn references_to_api_objects_are_refused_from_1_34_on() {
         assert_eq!(judge(more).unwrap_err().to_string(), expected);
         assert!(judge_as(33, more).is_ok(), "{more}");
     }
-    assert!(judge_as(33, "  resourceClaims: [{name: a, resourceClaimName: b}]").is_err());
+    let claims = "  resourceClaims: [{name: a, resourceClaimName: b}]";
+    assert!(judge_as(32, claims).is_ok() && judge_as(33, claims).is_err());
     assert!(
         judge_as(
             33,

@@ -16,7 +16,7 @@ use std::{
 
 use tokio::{sync::mpsc, task::JoinSet};
 
-pub use self::offline::{FileVerdict, scan_once, verdicts};
+pub use self::offline::{FileVerdict, look_once, verdicts};
 use self::{
     folder::{Follower, Progress, Report},
     judge::Judge,

@@ -4,19 +4,21 @@ use std::{
     collections::BTreeMap,
     io,
     path::{self, Path},
+    time::Duration,
 };
 
 use serde::Serialize;
 
-use super::{judge::Judge, reader::Reader, setup::Setup};
+use super::{judge::Judge, reader::Reader, setup::Setup, url};
 use crate::{
-    host::Host,
+    host::{Host, detached::Detached},
     model::pod::{Content, Listing, PodInput, PodSources},
     pods::inventory::shadowed,
 };
 
 /// Stands in for the node's name, which a static pod's name ends in.
 const ANY_NODE: &str = "node";
+const SCAN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,19 +35,37 @@ pub struct FileVerdict {
     pub shadowed_by: Option<String>,
 }
 
-/// Reads the node's manifest path as it is now. The manifest URL is not fetched.
-pub fn scan_once(sources: &PodSources, node_name: &str, host: &Host) -> PodInput {
-    let setup = Setup::discover(sources, host);
-    let mut reader = Reader::new(host.clone(), Judge::new(node_name, None));
-    let mut scan = setup.scan(reader.read(&setup.path(), &mut |file| file.content.clone()));
-    scan.url_named = false;
-    PodInput::Scanned(scan)
+/// Reads the node's manifest path as it is now, and then its manifest URL if it has one.
+pub async fn look_once(
+    sources: &PodSources,
+    node_name: &str,
+    host: &Host,
+) -> io::Result<Vec<PodInput>> {
+    let (sources, host, judge) = (sources.clone(), host.clone(), Judge::new(node_name, None));
+    let mut reader = Reader::new(host.clone(), judge.clone());
+    let scan = move || {
+        let setup = Setup::discover(&sources, &host);
+        setup.report(reader.read(&setup.path(), &mut |file| file.content.clone()))
+    };
+    let report = Detached::default().run(SCAN_TIMEOUT, scan).await?;
+    let mut inputs = vec![PodInput::Scanned(report.scan)];
+    if let Some(endpoint) = report.endpoint {
+        inputs.push(PodInput::Fetched(url::fetch_once(endpoint, &judge).await));
+    }
+    Ok(inputs)
 }
 
 /// The kubelet's verdict on each file that it would read at `path`, in its order.
-pub fn verdicts(path: &Path, kubelet_minor: u32) -> io::Result<Vec<FileVerdict>> {
+pub fn verdicts(
+    path: &Path,
+    node_name: Option<&str>,
+    kubelet_minor: u32,
+) -> io::Result<Vec<FileVerdict>> {
     let path = path::absolute(path)?;
-    let mut reader = Reader::new(Host::new("/"), Judge::new(ANY_NODE, Some(kubelet_minor)));
+    let mut reader = Reader::new(
+        Host::new("/"),
+        Judge::new(node_name.unwrap_or(ANY_NODE), Some(kubelet_minor)),
+    );
     let contents = match reader.read(&path, &mut |file| file.content.clone()) {
         Listing::Folder(contents) => contents,
         Listing::File(name, content) => BTreeMap::from([(name, content)]),

@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, StatusCode, Uri, header::AUTHORIZATION};
-use k8s_openapi::ByteString;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{
+    HeaderMap, HeaderValue, StatusCode, Uri,
+    header::{AUTHORIZATION, COOKIE, HOST, LOCATION, WWW_AUTHENTICATE},
+};
+use percent_encoding::percent_decode_str;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Timing, judge::Judge};
@@ -13,11 +17,15 @@ use crate::{
         input::{Input, Inputs},
         pod::{Fetch, PodInput},
         text::one_line,
+        time::show_duration,
     },
     pods::manifest::MAX_BYTES,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Go's client gives up at the tenth redirect.
+const MAX_REQUESTS: usize = 10;
+const REDIRECTS: [u16; 5] = [301, 302, 303, 307, 308];
 
 /// It has no `Debug`, since any part of it but the host can be a secret.
 #[derive(Clone, PartialEq)]
@@ -45,30 +53,65 @@ impl Endpoint {
     }
 
     async fn get(&self) -> Result<bytes::Bytes, String> {
+        let late = |_| format!("no answer within {}", show_duration(TIMEOUT));
+        let body = tokio::time::timeout(TIMEOUT, self.get_through_redirects()).await;
+        body.map_err(late).flatten().map_err(|cause| {
+            let host = self.url.authority().map_or("", |host| host.as_str());
+            format!("cannot fetch manifests from {host}: {cause}")
+        })
+    }
+
+    async fn get_through_redirects(&self) -> Result<bytes::Bytes, String> {
         let limit = usize::try_from(MAX_BYTES).unwrap_or(usize::MAX);
-        let cause = match host::http::get(&self.url, &self.headers, TIMEOUT, limit).await {
-            Ok((StatusCode::OK, body)) => return Ok(body),
-            Ok((status, _)) => format!("status {status}"),
-            Err(cause) => cause,
-        };
-        let host = self.url.authority().map_or("", |host| host.as_str());
-        Err(format!("cannot fetch manifests from {host}: {cause}"))
+        let mut at = self.clone();
+        for _ in 0..MAX_REQUESTS {
+            let reply = host::http::get(&at.url, &at.headers, TIMEOUT, limit).await?;
+            let status = reply.status();
+            match reply.headers().get(LOCATION) {
+                _ if status == StatusCode::OK => return Ok(reply.into_body()),
+                Some(location) if REDIRECTS.contains(&status.as_u16()) => {
+                    at = (at.redirected(location, self))
+                        .ok_or("a redirect leads to no valid URL")?;
+                }
+                _ => return Err(format!("status {status}")),
+            }
+        }
+        Err(format!("stopped after {MAX_REQUESTS} redirects"))
+    }
+
+    /// As with Go's client, credentials follow only to the first URL's host and its subdomains.
+    fn redirected(mut self, location: &HeaderValue, first: &Self) -> Option<Self> {
+        let next = url::Url::parse(&self.url.to_string()).ok()?;
+        let next = next.join(location.to_str().ok()?).ok()?;
+        let (host, home) = (next.host_str()?, first.url.host()?.to_lowercase());
+        if host != home && !host.ends_with(&format!(".{home}")) {
+            for name in [AUTHORIZATION, COOKIE, WWW_AUTHENTICATE, HOST] {
+                self.headers.remove(name);
+            }
+        }
+        Self::new(next.as_str(), self.headers).ok()
     }
 }
 
 fn basic_authentication(user: &str) -> Option<HeaderValue> {
-    let mut pieces = user.split('%');
-    let mut plain = pieces.next()?.as_bytes().to_vec();
-    for piece in pieces {
-        let (escaped, rest) = piece.split_at_checked(2)?;
-        plain.push(u8::from_str_radix(escaped, 16).ok()?);
-        plain.extend(rest.as_bytes());
-    }
+    let mut plain: Vec<_> = percent_decode_str(user).collect();
     if !user.contains(':') {
         plain.push(b':');
     }
-    let base64 = serde_json::to_value(ByteString(plain)).ok()?;
-    format!("Basic {}", base64.as_str()?).parse().ok()
+    format!("Basic {}", BASE64_STANDARD.encode(plain))
+        .parse()
+        .ok()
+}
+
+/// One request, for a command that looks once.
+pub async fn fetch_once(endpoint: Result<Endpoint, String>, judge: &Judge) -> Fetch {
+    let fetched = async {
+        let endpoint = endpoint?;
+        Ok(judge
+            .body(&endpoint.url.to_string(), &endpoint.get().await?)
+            .0)
+    };
+    fetched.await.unwrap_or_else(Fetch::Failed)
 }
 
 /// Sends each answer that differs from the last, until it is dropped or nobody listens.

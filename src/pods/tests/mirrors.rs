@@ -248,14 +248,19 @@ fn a_pod_that_stops_slowly_gets_a_longer_grace() {
 
 #[test]
 fn a_mirror_without_a_manifest_is_orphaned_until_it_goes() {
-    let mut tracker = node_with(
-        folder(&[("README", "Static pods.")]),
-        &[&mirror("h1", "v1")],
-    );
+    let mut tracker = healthy();
+    tracker.step(folder(&[("README", "Static pods.")]));
     tracker.wait(119);
-    assert_eq!(tracker.verdict("MirrorPodOrphaned"), None);
+    assert_eq!(tracker.verdict("MirrorPodOrphaned"), Some(Verdict::Ok));
     tracker.wait(1);
     assert_eq!(tracker.raised()[1..], ORPHANED);
+    assert!(
+        !tracker
+            .result("MirrorPodOrphaned")
+            .unwrap()
+            .subject
+            .unproven
+    );
     tracker.delete(&mirror("h1", "v1"));
     assert_eq!(tracker.verdict("MirrorPodOrphaned"), Some(Verdict::Ok));
 }
@@ -281,5 +286,47 @@ fn a_mirror_is_no_orphan_if_its_manifest_may_be_out_of_our_sight() {
         let mut tracker = node_with(files, &[mirror]);
         tracker.wait(LONG);
         assert_eq!(tracker.verdict("MirrorPodOrphaned"), Some(Verdict::Ok));
+    }
+}
+
+#[test]
+fn a_pod_that_only_claims_to_be_a_mirror_is_an_event_only() {
+    let mut tracker = node_with(folder(&[]), &[&mirror("h1", "v1")]);
+    assert_eq!(raised_after(&mut tracker, 120), ORPHANED);
+    assert!(
+        tracker
+            .result("MirrorPodOrphaned")
+            .unwrap()
+            .subject
+            .unproven
+    );
+}
+
+/// The agent starts again, with what the state file holds.
+fn restarted(before: &Tracker, files: PodInput, api: &[&Value]) -> Tracker {
+    let saved = serde_json::to_string(before.pods.memory()).unwrap();
+    let mut tracker = Tracker::new();
+    tracker.pods.mirrors.memory = serde_json::from_str(&saved).unwrap();
+    tracker.step(files);
+    tracker.list(api);
+    tracker
+}
+
+#[test]
+fn a_manifest_that_changed_while_the_agent_was_down_is_judged_as_if_it_had_seen_that() {
+    for (files, api, raised) in [
+        (demo("v2"), mirror("h1", "v1"), &STALE[..]),
+        (folder(&[]), mirror("h1", "v1"), &ORPHANED),
+        (demo("v2"), mirror("h2", "v2"), &[]),
+        (demo("v1"), mirror("h1", "v1"), &[]),
+    ] {
+        let mut tracker = restarted(&healthy(), files, &[&api]);
+        assert_eq!(raised_after(&mut tracker, 120), raised);
+        assert!(
+            tracker
+                .results
+                .iter()
+                .all(|result| !result.subject.unproven)
+        );
     }
 }

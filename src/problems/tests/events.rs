@@ -59,32 +59,73 @@ fn an_events_name_rests_on_the_boot_and_the_record_and_not_on_when_it_is_read() 
     assert_ne!(ids("first", 10), ids("second", 10));
 }
 
-#[test]
-fn a_folded_event_goes_to_a_pod_only_if_all_of_it_was_that_pods() {
+/// The events of one kill in each of these pods, each given as `namespace/workload/name`.
+fn events_of_kills(pods: impl IntoIterator<Item = String>) -> Vec<Event> {
     let mut run = Run::new(TWO_RULES);
     run.log("noise");
     let template = run.events().remove(0);
-    let folded_pod = |uids: [&str; 3]| {
-        let mut outbox = Outbox::new(true, Vec::new());
-        for uid in ["spent"; 10].into_iter().chain(uids) {
-            let (namespace, name, uid) = (String::new(), String::new(), uid.to_owned());
-            let pod = Some(crate::model::event::EventPod {
-                namespace,
-                name,
-                uid,
-            });
-            outbox.push(
-                Event {
-                    pod,
-                    ..template.clone()
-                },
-                Duration::ZERO,
-            );
-        }
-        outbox.unsettled().pop().unwrap().pod.map(|pod| pod.uid)
+    let mut outbox = Outbox::new(true, Vec::new());
+    for pod in pods {
+        let parts: Vec<_> = pod.split('/').map(str::to_owned).collect();
+        let [namespace, workload, name] = parts.try_into().unwrap();
+        let blame = outbox::Blame {
+            workload: Some((namespace.clone(), workload)),
+            pod_uid: Some(name.clone()),
+            process: None,
+        };
+        let (uid, message) = (name.clone(), format!("killed in {pod}"));
+        let pod = Some(crate::model::event::EventPod {
+            namespace,
+            name,
+            uid,
+        });
+        outbox.push(
+            Event {
+                message,
+                pod,
+                ..template.clone()
+            },
+            blame,
+            Duration::ZERO,
+        );
+    }
+    outbox.unsettled()
+}
+
+#[test]
+fn a_noisy_tenant_takes_no_other_tenants_event_however_many_workloads_it_has() {
+    for workloads in [1, 500] {
+        let noisy = (0..500).map(|kill| format!("noisy/w{0}/p{0}", kill % workloads));
+        let events = events_of_kills(noisy.chain(["quiet/web/web-1".to_owned()]));
+        let own = events.iter().find(|event| event.message.contains("quiet"));
+        let own = own.unwrap();
+        assert_eq!((own.count, &*own.pod.as_ref().unwrap().name), (1, "web-1"));
+        assert!(events.len() <= 56 && total(&events, "Noise") == 501);
+    }
+}
+
+#[test]
+fn a_fold_names_only_what_all_of_its_incidents_share() {
+    let fold = |pods: &mut dyn Iterator<Item = String>| {
+        let events = events_of_kills(pods);
+        let fold = events.into_iter().find(|event| event.count > 1).unwrap();
+        (fold.message, fold.pod.map(|pod| pod.name))
     };
-    assert_eq!(folded_pod(["a", "a", "a"]).as_deref(), Some("a"));
-    assert_eq!(folded_pod(["a", "b", "b"]), None);
+    assert_eq!(
+        fold(&mut (0..13).map(|_| "shop/web/a".to_owned())),
+        ("killed in shop/web/a".to_owned(), Some("a".to_owned()))
+    );
+    assert_eq!(
+        fold(&mut (0..13).map(|pod| format!("shop/web/{}", pod / 11))),
+        (
+            "3 incidents of several pods of web in namespace shop".to_owned(),
+            None
+        )
+    );
+    assert_eq!(
+        fold(&mut (0..40).map(|tenant| format!("t{tenant}/web/{tenant}"))),
+        ("14 incidents of several pods or processes".to_owned(), None)
+    );
 }
 
 #[test]

@@ -146,6 +146,7 @@ impl Run {
         let record = Record {
             text,
             fields: "",
+            is_fragment: false,
             sighting,
         };
         matcher.feed(&record, &mut batch.matches);

@@ -10,6 +10,7 @@ use std::{collections::HashMap, time::Duration};
 use super::{saved::SavedLog, *};
 use crate::{
     detect::matcher::Matcher,
+    host::cgroup,
     model::{
         finding::{Finding, Match, Verdict},
         rule::Counting,

@@ -156,3 +156,23 @@ fn five_thousand_kills_among_filler_are_counted_exactly() {
         .collect();
     assert_eq!(incidents(log).len(), 5000);
 }
+
+#[test]
+fn a_report_that_another_message_has_cut_still_names_its_pod() {
+    let path = container_path();
+    let whole = report(&path, &path, 812);
+    for cut_before in [",cpuset=", ",task_memcg=", "/kubepods", ",task="] {
+        let (start, rest) = whole.split_at(whole.find(cut_before).unwrap());
+        let log = |flag: &str| {
+            let records = [
+                format!("6,1,90,-;{start}\n"),
+                "6,2,91,-;eth0: link up\n".to_owned(),
+                format!("4,3,92,{flag};{rest}"),
+                format!("3,4,93,-;{}", killed(812, 990)),
+            ];
+            runs(&[&records.concat()])
+        };
+        assert_eq!(log("c"), [(812, Some(UID.to_owned()))], "{cut_before}");
+        assert_eq!(log("-"), [(812, None)], "{cut_before}");
+    }
+}

@@ -115,7 +115,7 @@ fn a_task_that_has_gone_or_recovered_or_whose_pid_was_reused_proves_nothing() {
 
     let node = with_task("containerd", SERVICE);
     let logged_at = |second| Arrival::Backlog {
-        age: host::uptime().saturating_sub(Duration::from_secs(second)),
+        age: host::time_since_boot().saturating_sub(Duration::from_secs(second)),
     };
     node.write("/proc/77/stat", stat("containerd", 'D', 50));
     assert!(!examined_as(&node, &line, logged_at(1)).unproven);

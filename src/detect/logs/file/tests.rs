@@ -133,6 +133,50 @@ fn a_saved_cursor_holds_only_while_its_line_is_there() {
 }
 
 #[test]
+fn what_is_rotated_away_while_the_agent_is_down_is_read_or_counted_as_lost() {
+    let rename: fn(&Path, &Path) = |log, old| fs::rename(log, old).unwrap();
+    let copy_and_truncate: fn(&Path, &Path) = |log, old| {
+        fs::copy(log, old).unwrap();
+        fs::write(log, "").unwrap();
+    };
+    let pack: fn(&Path, &Path) = |log, old| {
+        fs::write(old.with_added_extension("gz"), "fault, packed\n").unwrap();
+        fs::remove_file(log).unwrap();
+    };
+    for (before, rotate, lines, lost) in [
+        ("fault A\n", rename, &["fault B", "fault C"][..], 0),
+        ("", rename, &["fault B", "fault C"], 0),
+        ("fault A\n", copy_and_truncate, &["fault B", "fault C"], 0),
+        ("fault A\n", pack, &["fault C"], 1),
+    ] {
+        let (root, path, log) = file();
+        append(&path, before);
+        append(&root.path().join("other.log"), "fault of another log\n");
+        let saved = Watched::caught_up(&log, None, root.path()).stop();
+        append(&path, "fault B\n");
+        rotate(&path, &root.path().join("app.log.1"));
+        append(&path, "fault C\n");
+        let mut watched = Watched::caught_up(&log, saved, root.path());
+        watched.expect(lines);
+        assert_eq!(watched.total.lost, lost);
+        Watched::caught_up(&log, watched.stop(), root.path()).expect(&[]);
+    }
+}
+
+#[test]
+fn two_rotations_while_the_agent_is_down_lose_nothing() {
+    let (root, path, log) = file();
+    append(&path, "fault A\n");
+    let saved = Watched::caught_up(&log, None, root.path()).stop();
+    for (line, name) in [("fault B\n", "app.log.2"), ("fault C\n", "app.log.1")] {
+        append(&path, line);
+        fs::rename(&path, root.path().join(name)).unwrap();
+    }
+    append(&path, "fault D\n");
+    Watched::caught_up(&log, saved, root.path()).expect(&["fault B", "fault C", "fault D"]);
+}
+
+#[test]
 fn skipping_an_old_file_keeps_its_unfinished_line_and_gives_a_cursor() {
     let (_root, path, _) = file();
     let open = || {

@@ -4,10 +4,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::model::{plan::JournalFilter, record::MAX_LINE};
+use crate::{
+    host::cgroup,
+    model::{plan::JournalFilter, record::MAX_LINE},
+};
 
 /// The fields that are read. Most of an entry's others are never looked at twice.
-const FIELDS: [&str; 14] = [
+const FIELDS: [&str; 16] = [
+    "PRIORITY",
+    "_SYSTEMD_CGROUP",
     "MESSAGE",
     "MESSAGE_ID",
     "SYSLOG_IDENTIFIER",
@@ -52,6 +57,23 @@ impl Entry {
     /// One of [`FIELDS`], if the entry has it as text.
     pub fn field(&self, name: &str) -> Option<&str> {
         str::from_utf8(self.bytes(name)?).ok()
+    }
+
+    /// journald vouches for the fields that start with `_`, while anyone can send the others.
+    pub fn is_from_systemd(&self) -> bool {
+        self.field("_PID") == Some("1") || self.field("_SYSTEMD_CGROUP") == Some("/init.scope")
+    }
+
+    /// Whether the kernel, root or a system service sent it, from outside every pod.
+    pub fn is_from_the_node(&self) -> bool {
+        let is_service = self.field("_SYSTEMD_UNIT").is_some_and(|unit| {
+            // A user's own services are all in the unit of that user's manager.
+            unit.strip_suffix(".service").is_some() && !unit.starts_with("user@")
+        });
+        let in_pod = (self.field("_SYSTEMD_CGROUP"))
+            .is_some_and(|path| path.contains("kubepods") || cgroup::container(path).is_some());
+        self.field("_TRANSPORT") == Some("kernel")
+            || (!in_pod && (is_service || self.field("_UID") == Some("0")))
     }
 
     /// The trimmed message, of at most [`MAX_LINE`] bytes before decoding.
@@ -108,6 +130,7 @@ impl Selection {
                 let mut alternatives = vec![
                     vec![format!("_SYSTEMD_UNIT={unit}")],
                     vec![format!("UNIT={unit}"), "_PID=1".into()],
+                    vec![format!("UNIT={unit}"), "_SYSTEMD_CGROUP=/init.scope".into()],
                     vec![format!("OBJECT_SYSTEMD_UNIT={unit}"), "_UID=0".into()],
                     vec![
                         format!("COREDUMP_UNIT={unit}"),
@@ -134,5 +157,33 @@ impl Selection {
     pub fn selects(&self, entry: &Entry) -> bool {
         let has = |term: &String| entry.fields.iter().any(|field| field == term.as_bytes());
         self.0.iter().any(|terms| terms.iter().all(has))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(fields: &str) -> Entry {
+        Entry {
+            wall: Timestamp::UNIX_EPOCH,
+            uptime: Duration::ZERO,
+            fields: fields.split(' ').map(Vec::from).collect(),
+        }
+    }
+
+    #[test]
+    fn only_the_kernel_root_and_system_services_speak_for_the_node() {
+        for (fields, is_nodes) in [
+            ("_TRANSPORT=kernel", true),
+            ("_UID=0 _SYSTEMD_UNIT=session-4.scope", true),
+            ("_UID=113 _SYSTEMD_UNIT=chrony.service", true),
+            ("_UID=1000 _SYSTEMD_UNIT=session-4.scope", false),
+            ("_UID=1000 _SYSTEMD_UNIT=user@1000.service", false),
+            ("_UID=0 _SYSTEMD_CGROUP=/kubepods.slice/a.scope", false),
+            ("_UID=1000 UNIT=chrony.service", false),
+        ] {
+            assert_eq!(entry(fields).is_from_the_node(), is_nodes, "{fields}");
+        }
     }
 }

@@ -17,7 +17,7 @@ const CONTEXT: u64 = 10_000_000;
 
 pub struct JournalLog {
     reader: Reader,
-    kernel: bool,
+    filter: JournalFilter,
     /// Tells the cursors of different boots apart.
     stream: u64,
     resume: Option<Position>,
@@ -45,7 +45,7 @@ impl JournalLog {
         reader.query.from = resume.map_or(0, |saved| saved.time.saturating_sub(CONTEXT));
         Self {
             reader,
-            kernel: *filter == JournalFilter::Kernel,
+            filter: filter.clone(),
             stream,
             resume,
             changes: Changes::new(),
@@ -65,7 +65,8 @@ impl JournalLog {
 
     fn feed(&self, position: Position, entry: &Entry, pipeline: &mut Pipeline) {
         let (message, cut) = entry.message_bytes();
-        let (text, fields) = if self.kernel {
+        let is_kernels = self.filter == JournalFilter::Kernel;
+        let (text, fields) = if is_kernels {
             (escape_as_the_kernel_does(message), kernel_fields(entry))
         } else {
             (entry.message(), String::new())
@@ -80,7 +81,7 @@ impl JournalLog {
             .field("_SOURCE_MONOTONIC_TIMESTAMP")
             .and_then(|micros| micros.parse().ok());
         let time = logged
-            .filter(|_| self.kernel)
+            .filter(|_| is_kernels)
             .map_or(entry.uptime, Duration::from_micros);
         let arrival = if pipeline.is_caught_up() {
             Arrival::Live
@@ -92,6 +93,7 @@ impl JournalLog {
         let record = Record {
             text: &text,
             fields: &fields,
+            is_fragment: false,
             sighting: Sighting {
                 cursor,
                 time,
@@ -102,7 +104,12 @@ impl JournalLog {
             pipeline.recall(&record);
         } else {
             pipeline.count_cut(cut);
-            pipeline.feed(&record);
+            // Any process may claim an identifier.
+            if matches!(self.filter, JournalFilter::Identifier(_)) && !entry.is_from_the_node() {
+                pipeline.feed_untrusted(&record);
+            } else {
+                pipeline.feed(&record);
+            }
             pipeline.advance(cursor);
         }
     }

@@ -18,18 +18,26 @@ pub fn check(pod: Pod, minor: u32) -> Check {
         spec.get("serviceAccount").filled(),
     ];
 
-    spec.get("resourceClaims").filled().forbidden(REFERS)?;
+    if minor >= 33 {
+        spec.get("resourceClaims").filled().forbidden(REFERS)?;
+    }
     for projection in projections() {
         projection.get("clusterTrustBundle").forbidden(REFERS)?;
         if !accounts.iter().any(|account| account.is_set()) {
             projection.get("serviceAccountToken").forbidden(REFERS)?;
         }
     }
-    for container in pod.containers() {
-        container
-            .get("resources.claims")
-            .filled()
-            .forbidden(REFERS)?;
+    let is_declared = |name| {
+        let mut claims = spec.get("resourceClaims").items();
+        claims.any(|claim| claim.get("name").text() == name)
+    };
+    for claim in (pod.containers()).flat_map(|container| container.get("resources.claims").items())
+    {
+        let name = claim.get("name");
+        name.demand(
+            is_declared(name.text()),
+            "must be among the pod's resourceClaims",
+        )?;
     }
     if minor < 34 {
         return Ok(());

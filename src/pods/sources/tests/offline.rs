@@ -11,7 +11,7 @@ use crate::{
     pods::{
         fixture::{NODE, Tracker, manifest},
         manifest::MAX_BYTES,
-        sources::{judge::Judge, reader::Reader, scan_once, verdicts},
+        sources::{judge::Judge, look_once, reader::Reader, verdicts},
     },
 };
 
@@ -31,7 +31,7 @@ fn with_a_backup() -> Fixture {
 
 #[test]
 fn a_backup_is_one_conflict_and_a_swap_file_is_none() {
-    let verdicts = verdicts(&with_a_backup().path("/pods"), 34).unwrap();
+    let verdicts = verdicts(&with_a_backup().path("/pods"), None, 34).unwrap();
     let expected = json!([
         {"file": "demo.yaml", "accepted": true, "warnings": [], "shadowedBy": "demo.yaml.orig"},
         {"file": "demo.yaml.orig", "accepted": true, "warnings": []},
@@ -39,12 +39,17 @@ fn a_backup_is_one_conflict_and_a_swap_file_is_none() {
     assert_eq!(json!(verdicts), expected);
 }
 
-#[test]
-fn one_scan_gives_its_findings_at_once() {
+#[tokio::test]
+async fn one_scan_gives_its_findings_at_once() {
     let node = with_a_backup();
     node.write("/pods/empty.yaml", "");
     let mut tracker = Tracker::following(&at("/pods"));
-    tracker.step(scan_once(&at("/pods"), NODE, &node.host));
+    tracker.step(
+        look_once(&at("/pods"), NODE, &node.host)
+            .await
+            .unwrap()
+            .remove(0),
+    );
     assert_eq!(
         tracker.raised(),
         ["ManifestRefused empty.yaml", "ManifestShadowed demo.yaml"]
@@ -56,7 +61,7 @@ fn one_file_gets_its_warnings_and_the_verdict_of_the_given_kubelet() {
     let text = manifest("demo", "v1") + "    limits: {cpu: 1}\n  serviceAccountName: reader\n";
     let node = Fixture::with(&[("/caf\u{e9}.yaml", &text)]);
     let verdict = |minor| {
-        verdicts(&node.path("/caf\u{e9}.yaml"), minor)
+        verdicts(&node.path("/caf\u{e9}.yaml"), None, minor)
             .unwrap()
             .remove(0)
     };
@@ -71,7 +76,9 @@ fn a_file_of_ten_mebibytes_is_refused() {
         .unwrap()
         .set_len(MAX_BYTES + 1)
         .unwrap();
-    let verdict = verdicts(&node.path("/big.yaml"), 34).unwrap().remove(0);
+    let verdict = verdicts(&node.path("/big.yaml"), None, 34)
+        .unwrap()
+        .remove(0);
     assert_eq!(
         verdict.cause.unwrap(),
         "big.yaml: the file must be smaller than 10 MiB"
@@ -81,7 +88,7 @@ fn a_file_of_ten_mebibytes_is_refused() {
 #[test]
 fn a_missing_path_a_pipe_and_a_crowded_folder_are_errors() {
     let node = Fixture::with(&[]);
-    let error = |path| verdicts(&node.path(path), 34).unwrap_err();
+    let error = |path| verdicts(&node.path(path), None, 34).unwrap_err();
     assert_eq!(error("/missing").kind(), ErrorKind::NotFound);
     nix::unistd::mkfifo(&node.path("/pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     assert_eq!(

@@ -13,7 +13,7 @@ use tokio::{
 use super::{Agent, NEVER, SOON, at, timing};
 use crate::{
     host::fixture::Fixture,
-    model::pod::PodSources,
+    model::{finding::Verdict, pod::PodSources},
     pods::{
         fixture::{NOTHING, Tracker, manifest},
         manifest::MAX_BYTES,
@@ -44,8 +44,11 @@ impl Server {
                 while stream.read_line(&mut request).await.unwrap_or(0) > "\r\n".len() {}
                 requests.send_replace(request);
                 let (status, body) = answers.borrow().clone();
+                // A redirect's body is where it leads.
+                let location = (status / 100 == 3).then(|| format!("location: {body}\r\n"));
                 let head = format!(
-                    "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n",
+                    "HTTP/1.1 {status} X\r\n{}content-length: {}\r\n\r\n",
+                    location.unwrap_or_default(),
                     body.len()
                 );
                 // The agent hangs up on a body that is too large.
@@ -155,6 +158,28 @@ async fn a_url_that_never_answered_well_is_not_ready() {
     agent.until(|tracker| error(tracker).is_some()).await;
     let stats = &agent.tracker.pods.stats()[1];
     assert_eq!((stats.source, stats.ready), ("http", false));
+    assert_eq!(
+        agent.tracker.verdict("ManifestRefused"),
+        Some(Verdict::Unknown)
+    );
+    server.answer(200, "");
+    agent
+        .until(|tracker| tracker.verdict("ManifestRefused") == Some(Verdict::Ok))
+        .await;
+}
+
+#[tokio::test]
+async fn a_redirect_is_followed_and_a_loop_is_an_error() {
+    let (_node, server, mut agent) = polling("").await;
+    let moved = Server::serving(&pod_list(&["a", "B_"])).await;
+    server.answer(302, &format!("http://{}/moved", moved.address));
+    agent
+        .until(|tracker| tracker.verdict("ManifestRefused") == Some(Verdict::Raised))
+        .await;
+    moved.answer(307, "again");
+    agent
+        .until(|tracker| error(tracker).is_some_and(|error| error.contains("redirects")))
+        .await;
 }
 
 #[tokio::test]

@@ -1,9 +1,19 @@
 //! Which pod and container a cgroup path belongs to.
 
+use std::io;
+
+use super::Host;
 use crate::model::finding::ContainerRef;
 
 const QOS_CLASSES: [&str; 2] = ["burstable", "besteffort"];
 const CONTAINER_ID_DIGITS: usize = 64;
+
+/// A task's path in each cgroup hierarchy.
+pub fn of_task(host: &Host, pid: u32) -> io::Result<Vec<String>> {
+    let text = host.read(format!("/proc/{pid}/cgroup"))?;
+    let paths = text.lines().filter_map(|line| line.splitn(3, ':').nth(2));
+    Ok(paths.map(str::to_owned).collect())
+}
 
 /// The outermost pod in a path decides, since a pod may name the cgroups below its own.
 pub fn container(path: &str) -> Option<ContainerRef> {

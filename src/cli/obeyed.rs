@@ -1,0 +1,67 @@
+//! Which of the agent's flags each other command obeys. It refuses the rest, and its help hides them.
+
+use clap::{Arg, ArgMatches, Command, parser::ValueSource};
+
+/// The flags that name rules: `--config`, and node-problem-detector's monitors.
+const RULES: [&str; 6] = [
+    "config",
+    "config.system-log-monitor",
+    "config.custom-plugin-monitor",
+    "config.system-stats-monitor",
+    "system-log-monitors",
+    "custom-plugin-monitors",
+];
+
+fn obeys(command: &str, flag: &Arg) -> bool {
+    let flag = flag.get_long().unwrap_or_default();
+    let own: &[&str] = match command {
+        "check" | "validate" => &["host-root", "node-name"],
+        "replay" => &["host-root"],
+        "status" => &["host-root", "kubeconfig", "address", "port"],
+        "cleanup" => &["host-root", "node-name", "kubeconfig"],
+        _ => return true,
+    };
+    own.contains(&flag) || (RULES.contains(&flag) && command != "status")
+}
+
+/// Names the first flag on the command line that its command would ignore.
+pub fn refusal(top: &Command, matches: &ArgMatches) -> Option<String> {
+    let (command, own) = matches.subcommand()?;
+    let is_given = |matches: &ArgMatches, id: &str| {
+        matches.ids().any(|known| known == id)
+            && matches.value_source(id) == Some(ValueSource::CommandLine)
+    };
+    let mut given = top
+        .get_arguments()
+        .filter(|flag| is_given(matches, flag.get_id().as_str()));
+    let asks_the_cluster = is_given(own, "node") || is_given(own, "all_nodes");
+    given.find_map(|flag| {
+        let name = flag.get_long()?;
+        let advice = match (command, name) {
+            ("status", "address" | "port") if asks_the_cluster => " with --node or --all-nodes",
+            ("status", "kubeconfig") if !asks_the_cluster => " without --node or --all-nodes",
+            _ if obeys(command, flag) => return None,
+            ("status", "node-name") => ": give --node",
+            ("cleanup", "shadow") => ": give --dry-run",
+            ("status" | "cleanup", "apiserver-override") => {
+                ", which only the agent takes: give --kubeconfig"
+            }
+            _ => "",
+        };
+        Some(format!("`{command}` does not obey --{name}{advice}"))
+    })
+}
+
+pub fn with_fitting_help(mut top: Command) -> Command {
+    // Only a built command has handed its global flags down.
+    top.build();
+    for command in top.get_subcommands_mut() {
+        let name = command.get_name().to_owned();
+        *command = std::mem::take(command).mut_args(|flag| {
+            let is_ignored = flag.is_global_set() && !obeys(&name, &flag);
+            let is_hidden = is_ignored || flag.is_hide_set();
+            flag.hide(is_hidden)
+        });
+    }
+    top
+}
