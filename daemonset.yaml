@@ -3,7 +3,7 @@
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: nodevigil
+  name: "nodevigil"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
@@ -14,8 +14,8 @@ metadata:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: nodevigil
-  namespace: nodevigil
+  name: "nodevigil"
+  namespace: "nodevigil"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
@@ -25,8 +25,8 @@ metadata:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: nodevigil-config
-  namespace: nodevigil
+  name: "nodevigil-config"
+  namespace: "nodevigil"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
@@ -57,7 +57,7 @@ data:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: nodevigil
+  name: "nodevigil"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
@@ -87,21 +87,21 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: nodevigil
+  name: "nodevigil"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
     app.kubernetes.io/component: agent
     app.kubernetes.io/version: "0.1.0"
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodevigil}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nodevigil"}
 subjects:
-  - {kind: ServiceAccount, name: nodevigil, namespace: nodevigil}
+  - {kind: ServiceAccount, name: "nodevigil", namespace: "nodevigil"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: nodevigil
-  namespace: nodevigil
+  name: "nodevigil"
+  namespace: "nodevigil"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
@@ -111,27 +111,27 @@ rules:
   # The slots that cap how many nodes a continuous gate taints at once.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, create, update, delete]
+    verbs: [get, list, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: nodevigil
-  namespace: nodevigil
+  name: "nodevigil"
+  namespace: "nodevigil"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
     app.kubernetes.io/component: agent
     app.kubernetes.io/version: "0.1.0"
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodevigil}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodevigil"}
 subjects:
-  - {kind: ServiceAccount, name: nodevigil, namespace: nodevigil}
+  - {kind: ServiceAccount, name: "nodevigil", namespace: "nodevigil"}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: nodevigil
-  namespace: nodevigil
+  name: "nodevigil"
+  namespace: "nodevigil"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
@@ -156,7 +156,7 @@ spec:
         app.kubernetes.io/component: agent
         app.kubernetes.io/version: "0.1.0"
     spec:
-      serviceAccountName: nodevigil
+      serviceAccountName: "nodevigil"
       priorityClassName: "system-node-critical"
       # The agent starts before the CNI and the cluster's DNS do, and on a tainted node.
       hostNetwork: true
@@ -216,7 +216,7 @@ spec:
             - {name: state, mountPath: /var/lib/nodevigil}
       volumes:
         - name: config
-          configMap: {name: nodevigil-config}
+          configMap: {name: "nodevigil-config"}
         - name: host
           hostPath: {path: /, type: Directory}
         - name: kmsg
@@ -227,7 +227,7 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: nodevigil
+  name: "nodevigil-events"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
@@ -235,16 +235,52 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   failurePolicy: Fail
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:nodevigil:nodevigil'
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [events]
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  validations:
+    - message: an agent may create events only on its own Node or on a pod, and only in the name of its own node
+      reason: Forbidden
+      expression: >-
+        variables.node != '' && object.?source.?host.orValue('') == variables.node &&
+        object.?reportingInstance.orValue('') in ['', variables.node] &&
+        (object.involvedObject.?kind.orValue('') == 'Pod' ||
+          object.involvedObject.?kind.orValue('') == 'Node' && object.involvedObject.?name.orValue('') == variables.node)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "nodevigil"
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:nodevigil:nodevigil'
   matchConstraints:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [nodes, nodes/status]
-  matchConditions:
-    - name: is-the-agent
-      expression: request.userInfo.username == 'system:serviceaccount:nodevigil:nodevigil'
   variables:
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: oldObject.metadata.?labels.orValue({})
     - name: annotations
       expression: object.metadata.?annotations.orValue({})
     - name: oldAnnotations
@@ -271,20 +307,26 @@ spec:
       reason: Forbidden
       expression: >-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('') == object.metadata.name
-    - message: an agent may not change labels, owners or finalizers
+    - message: an agent may not change labels, owners or finalizers; if a mutating webhook adds one, list it in the chart's admissionPolicy.addedByWebhooks
       reason: Forbidden
       expression: >-
-        object.metadata.?labels == oldObject.metadata.?labels &&
+        variables.oldLabels.all(key, key in variables.labels) &&
+        variables.labels.all(key,
+          variables.labels[?key] == variables.oldLabels[?key] || key in []) &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers
-    - message: an agent may change only annotations under nodevigil.io/
-      reason: Forbidden
-      expression: variables.changedAnnotations.all(key, key.startsWith('nodevigil.io/'))
     - message: only an operator may set nodevigil.io/clear or change nodevigil.io/override
       reason: Forbidden
       expression: >-
         variables.changedAnnotations.all(key,
           key != 'nodevigil.io/override' && !(key == 'nodevigil.io/clear' && key in variables.annotations))
+    - message: an agent may change only annotations under nodevigil.io/ that are its own; if a mutating webhook adds one, list it in the chart's admissionPolicy.addedByWebhooks
+      reason: Forbidden
+      expression: >-
+        variables.changedAnnotations.all(key,
+          key in ['armed-boot-id', 'boot-id', 'clear', 'cleared-lines', 'conditions', 'gate-taints', 'heartbeat-period',
+            'met-gates', 'slots', 'taints'].map(name, 'nodevigil.io/' + name) ||
+          key in variables.annotations && key in [])
     - message: an agent may change nothing in spec but taints
       reason: Forbidden
       expression: >-
@@ -311,14 +353,202 @@ spec:
           variables.conditions.filter(c, c.type == name) == variables.oldConditions.filter(c, c.type == name))
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
+kind: ValidatingAdmissionPolicy
 metadata:
-  name: nodevigil
+  name: "nodevigil-slots"
   labels:
     app.kubernetes.io/name: nodevigil
     app.kubernetes.io/instance: "nodevigil"
     app.kubernetes.io/component: agent
     app.kubernetes.io/version: "0.1.0"
 spec:
-  policyName: nodevigil
+  failurePolicy: Fail
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:nodevigil:nodevigil'
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "nodevigil"}
+    resourceRules:
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [leases]
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: gate
+      expression: object.metadata.?labels[?'nodevigil.io/gate'].orValue('')
+    - name: holder
+      expression: object.?spec.?holderIdentity.orValue('')
+  validations:
+    - message: an agent may write no Lease but a gate's slot
+      reason: Forbidden
+      expression: >-
+        variables.node != '' && variables.gate != '' && object.metadata.name.startsWith('nodevigil-' + variables.gate + '-') &&
+        (oldObject == null || oldObject.metadata.?labels[?'nodevigil.io/gate'].orValue('') == variables.gate)
+    - message: an agent may give a slot only to its own node, and only a free one
+      reason: Forbidden
+      expression: >-
+        variables.holder == '' || variables.holder == variables.node &&
+          (oldObject == null || oldObject.?spec.?holderIdentity.orValue('') in ['', variables.node])
+---
+# An agent frees the slot of a Node that has been deleted. This runs once for each Node, when a slot changes.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "nodevigil-slot-holders"
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:nodevigil:nodevigil'
+  paramKind: {apiVersion: v1, kind: Node}
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "nodevigil"}
+    objectSelector:
+      matchExpressions: [{key: nodevigil.io/gate, operator: Exists}]
+    resourceRules:
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [leases]
+  validations:
+    - message: an agent may not free the slot of another Node that exists
+      reason: Forbidden
+      expression: >-
+        params.metadata.name != oldObject.?spec.?holderIdentity.orValue('') ||
+        params.metadata.uid != oldObject.metadata.?annotations[?'nodevigil.io/node-uid'].orValue(params.metadata.uid) ||
+        params.metadata.name == request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "nodevigil-taints"
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: is-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:nodevigil:nodevigil'
+  paramKind: {apiVersion: v1, kind: ConfigMap}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes, nodes/status]
+  variables:
+    # Before and after: the keys that the agent's annotations record. They let it finish the work of a gate that the
+    # config has lost, so they too can gain only a configured key.
+    - name: recorded
+      expression: >-
+        [dyn(oldObject), dyn(object)].map(node, ['nodevigil.io/gate-taints', 'nodevigil.io/taints']
+          .map(name, string(node.metadata.?annotations[?name].orValue(''))).join(',').split(',').map(item, item.split(':')[0]))
+    - name: taints
+      expression: object.spec.?taints.orValue([])
+    - name: oldTaints
+      expression: oldObject.spec.?taints.orValue([])
+    # The policy for the Node refuses Kubernetes' own taints, in words of its own.
+    - name: moved
+      expression: >-
+        (variables.taints.filter(taint, !(taint in variables.oldTaints)) +
+          variables.oldTaints.filter(taint, !(taint in variables.taints)))
+          .map(taint, string(taint.key)).filter(key, !key.matches('^(node|node-role|node[.]cloudprovider)[.]kubernetes[.]io/'))
+    - name: newKeys
+      expression: (variables.moved + variables.recorded[1]).filter(key, key != '' && !(key in variables.recorded[0]))
+    - name: lines
+      expression: string(params.?data[?'config.yaml'].orValue('')).split('\n')
+    # CEL has no YAML parser. Outside a comment, KEY must follow `key:` or an anchor, or have a line to itself.
+    - name: keyLine
+      expression: >-
+        r'''^(([^#]|\S#|"[^"]*"|'[^']*')*((^|[\s{,])["']?key["']?\s*:|&\S+\s))?\s*["']?KEY["']?\s*([,}#]|$)'''
+  validations:
+    - message: an agent may change only the taints of the gates in its ConfigMap
+      reason: Forbidden
+      expression: >-
+        variables.newKeys.all(key, variables.lines.exists(line,
+          line.contains(key) && line.matches(variables.keyLine.replace('KEY', key.replace('.', '[.]')))))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nodevigil-events"
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "nodevigil-events"
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nodevigil"
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "nodevigil"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nodevigil-slots"
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "nodevigil-slots"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nodevigil-slot-holders"
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "nodevigil-slot-holders"
+  validationActions: [Deny]
+  paramRef:
+    selector: {}
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nodevigil-taints"
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "nodevigil-taints"
+  validationActions: [Deny]
+  paramRef:
+    name: "nodevigil-config"
+    namespace: "nodevigil"
+    # Deny comes before `matchConditions`, so a deleted ConfigMap would stop the kubelets' writes too.
+    parameterNotFoundAction: Allow

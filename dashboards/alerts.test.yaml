@@ -54,6 +54,8 @@ tests:
       - {series: 'nodevigil_workload_problems_total{node="a", reason="OOMKilling", namespace="shop", workload="Deployment/web"}', values: 1x30}
       - {series: 'nodevigil_workload_problems_total{node="b", reason="OOMKilling", namespace="shop", workload="Deployment/web"}', values: _x5 1x25}
       - {series: 'nodevigil_workload_problems_total{node="c", reason="OOMKilling", namespace="shop", workload="Deployment/web"}', values: _x10 1x20}
+      # From an agent that gives no names.
+      - {series: 'nodevigil_workload_problems_total{node="d", reason="OOMKilling"}', values: 5+5x30}
     alert_rule_test:
       - {alertname: NodevigilWorkloadOOMKilled, eval_time: 9m}
       - alertname: NodevigilWorkloadOOMKilled

@@ -26,11 +26,12 @@ groups:
         annotations:
           summary: "The agent on {{ $labels.node }} cannot tell whether {{ $labels.type }} holds."
           runbook_url: docs/operating.md#nodevigilconditionunknown
+      # Needs `metrics.workloadNames: true`. Without it no series has a `workload`, and this never fires.
       - alert: NodevigilWorkloadOOMKilled
         expr: |
           sum by (namespace, workload) (
-            (nodevigil_workload_problems_total{reason="OOMKilling"} unless nodevigil_workload_problems_total{reason="OOMKilling"} offset 1h)
-            or increase(nodevigil_workload_problems_total{reason="OOMKilling"}[1h])
+            (nodevigil_workload_problems_total{reason="OOMKilling", workload!=""} unless nodevigil_workload_problems_total{reason="OOMKilling"} offset 1h)
+            or increase(nodevigil_workload_problems_total{reason="OOMKilling", workload!=""}[1h])
           ) >= 3
         labels: {severity: warning}
         annotations:

@@ -6,16 +6,18 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The agent's config file. Your `gates` replace this list; `gates: []` leaves none.
-config:
-  gates:
-    - name: node-health
-      taint: {key: nodevigil.io/not-ready, effect: NoSchedule}
-      requires:
-        - condition: {type: KubeletUnhealthy, status: "False"}
-        - condition: {type: ContainerRuntimeUnhealthy, status: "False"}
-        - condition: {type: ReadonlyFilesystem, status: "False"}
-        - condition: {type: XfsShutdown, status: "False"}
+# The agent's config file. Its `gates` come in addition to the one below.
+config: {}
+
+# The gate `node-health`. It takes any key of a gate, and gives way to one of yours with its name or its taint.
+nodeHealth:
+  enabled: true
+  taint: {key: nodevigil.io/not-ready, effect: NoSchedule}
+  requires:
+    - condition: {type: KubeletUnhealthy, status: "False"}
+    - condition: {type: ContainerRuntimeUnhealthy, status: "False"}
+    - condition: {type: ReadonlyFilesystem, status: "False"}
+    - condition: {type: XfsShutdown, status: "False"}
 
 # Executable files in /plugins, as name: text. Scripts need an image that has their interpreter.
 plugins: {}
@@ -35,9 +37,11 @@ apiServer:
 # Both ports are on the node's network. Only metrics listen beyond loopback.
 port: 20266
 metrics:
-  # "::" on IPv6 nodes.
+  # This wildcard takes IPv4 and IPv6.
   address: 0.0.0.0
   port: 20267
+  # Name namespaces and workloads to all who can reach the port, which includes every pod. One alert and two panels need it.
+  workloadNames: false
 
 # On the node. It must survive reboots, as hardware faults do.
 stateDir: /var/lib/nodevigil
@@ -59,9 +63,13 @@ resources:
 # For `helm template`. With `helm install`, use --create-namespace.
 createNamespace: false
 
-# Confines each agent to its own Node. Without it, RBAC lets every agent patch every Node.
+# Confines each agent to its own Node, its gates' taints, its events and its slots. RBAC alone cannot.
 admissionPolicy:
   enabled: true
+  # The keys that your mutating webhooks set on Nodes. The policy cannot tell those changes from the agent's own.
+  addedByWebhooks:
+    labels: []
+    annotations: []
 
 # These two need the Prometheus Operator. `labels` are those that your Prometheus selects by.
 podMonitor:

@@ -4,7 +4,7 @@ kind: ConfigMap
 immutable: {{ not .Values.liveReload }}
 data:
   config.yaml: |
-    {{- .Values.config | default dict | toYaml | nindent 4 }}
+    {{- include "nodevigil.config" . | nindent 4 }}
 {{- if .Values.plugins }}
 ---
 apiVersion: v1

@@ -20,7 +20,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ .Release.Name }}
+      serviceAccountName: {{ include "nodevigil.name" . | quote }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       # The agent starts before the CNI and the cluster's DNS do, and on a tainted node.
       hostNetwork: true
@@ -95,7 +95,7 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap: {name: {{ include "nodevigil.configMap" (dict "root" . "key" "config") }}}
+          configMap: {name: {{ include "nodevigil.configMap" (dict "root" . "key" "config") | quote }}}
         - name: host
           hostPath: {path: /, type: Directory}
         - name: kmsg
@@ -104,5 +104,5 @@ spec:
           hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
         {{- if .Values.plugins }}
         - name: plugins
-          configMap: {name: {{ include "nodevigil.configMap" (dict "root" . "key" "plugins") }}, defaultMode: 0555}
+          configMap: {name: {{ include "nodevigil.configMap" (dict "root" . "key" "plugins") | quote }}, defaultMode: 0555}
         {{- end }}

@@ -29,7 +29,7 @@ spec:
 ---
 apiVersion: v1
 kind: ConfigMap
-{{ include "nodevigil.metadata" (dict "root" . "name" (print .Release.Name "-dashboards") "labels" .Values.dashboards.labels) }}
+{{ include "nodevigil.metadata" (dict "root" . "name" (print (include "nodevigil.name" .) "-dashboards") "labels" .Values.dashboards.labels) }}
 data:
   {{- range $path, $json := .Files.Glob "dashboards/*.json" }}
   nodevigil-{{ base $path }}: {{ toString $json | toJson }}

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: {{ .Release.Namespace }}
+  name: {{ .Release.Namespace | quote }}
   labels:
     {{- include "nodevigil.labels" . | nindent 4 }}
     pod-security.kubernetes.io/enforce: privileged

@@ -4,7 +4,7 @@ kind: ServiceAccount
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-{{ include "nodevigil.clusterMetadata" . }}
+{{ include "nodevigil.clusterMetadata" (dict "root" .) }}
 rules:
   # Taints and annotations. RBAC cannot say "its own Node": the admission policy does.
   - apiGroups: [""]
@@ -33,18 +33,18 @@ rules:
   # The slots that cap how many nodes a continuous gate taints at once.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, create, update, delete]
+    verbs: [get, list, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-{{ include "nodevigil.clusterMetadata" . }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}}
+{{ include "nodevigil.clusterMetadata" (dict "root" .) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "nodevigil.name" . | quote }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "nodevigil.name" . | quote }}, namespace: {{ .Release.Namespace | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 {{ include "nodevigil.metadata" (dict "root" .) }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "nodevigil.name" . | quote }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "nodevigil.name" . | quote }}, namespace: {{ .Release.Namespace | quote }}}

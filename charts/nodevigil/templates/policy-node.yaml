@@ -1,19 +1,18 @@
 {{- if .Values.admissionPolicy.enabled }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-{{ include "nodevigil.clusterMetadata" . }}
-spec:
-  failurePolicy: Fail
+{{- $others := .Values.admissionPolicy.addedByWebhooks | default dict }}
+{{- $webhook := "; if a mutating webhook adds one, list it in the chart's admissionPolicy.addedByWebhooks" }}
+{{ include "nodevigil.policy" (dict "root" .) }}
   matchConstraints:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [nodes, nodes/status]
-  matchConditions:
-    - name: is-the-agent
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}'
   variables:
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: oldObject.metadata.?labels.orValue({})
     - name: annotations
       expression: object.metadata.?annotations.orValue({})
     - name: oldAnnotations
@@ -39,21 +38,27 @@ spec:
     - message: an agent may change only the Node that its pod runs on
       reason: Forbidden
       expression: >-
-        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('') == object.metadata.name
-    - message: an agent may not change labels, owners or finalizers
+        {{ include "nodevigil.tokenNode" . }} == object.metadata.name
+    - message: an agent may not change labels, owners or finalizers{{ $webhook }}
       reason: Forbidden
       expression: >-
-        object.metadata.?labels == oldObject.metadata.?labels &&
+        variables.oldLabels.all(key, key in variables.labels) &&
+        variables.labels.all(key,
+          variables.labels[?key] == variables.oldLabels[?key] || key in {{ $others.labels | default list | toJson }}) &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers
-    - message: an agent may change only annotations under nodevigil.io/
-      reason: Forbidden
-      expression: variables.changedAnnotations.all(key, key.startsWith('nodevigil.io/'))
     - message: only an operator may set nodevigil.io/clear or change nodevigil.io/override
       reason: Forbidden
       expression: >-
         variables.changedAnnotations.all(key,
           key != 'nodevigil.io/override' && !(key == 'nodevigil.io/clear' && key in variables.annotations))
+    - message: an agent may change only annotations under nodevigil.io/ that are its own{{ $webhook }}
+      reason: Forbidden
+      expression: >-
+        variables.changedAnnotations.all(key,
+          key in ['armed-boot-id', 'boot-id', 'clear', 'cleared-lines', 'conditions', 'gate-taints', 'heartbeat-period',
+            'met-gates', 'slots', 'taints'].map(name, 'nodevigil.io/' + name) ||
+          key in variables.annotations && key in {{ $others.annotations | default list | toJson }})
     - message: an agent may change nothing in spec but taints
       reason: Forbidden
       expression: >-
@@ -79,10 +84,5 @@ spec:
         ['Ready', 'MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable'].all(name,
           variables.conditions.filter(c, c.type == name) == variables.oldConditions.filter(c, c.type == name))
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-{{ include "nodevigil.clusterMetadata" . }}
-spec:
-  policyName: {{ .Release.Name }}
-  validationActions: [Deny]
+{{ include "nodevigil.policyBinding" (dict "root" .) }}
 {{- end }}
