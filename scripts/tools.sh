@@ -136,6 +136,7 @@ need_test_tools() {
   need_from_debian containerd containerd
   need_from_debian ip iproute2
   need_from_debian strace strace
+  need_from_debian openssl openssl
   need_from_debian journalctl systemd
   need_from_debian systemd-journald systemd
   need_from_debian systemd-journal-remote systemd-journal-remote

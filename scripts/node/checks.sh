@@ -91,8 +91,8 @@ END"
   metrics=$(ask_agent 20267/metrics)
   grep -q '^nodevigil_detector_up.* 1$' <<<"$metrics" || flunk "no detector is up"
   ! grep -E '^(nodevigil_detector_up.* 0|problem_counter.* [1-9].*)$' <<<"$metrics" || flunk "the agent sees a problem"
-  listeners=$(on_node "ss -Hltnp | awk '/nodevigil/ { print \$4 }' | sort | xargs")
-  [[ $listeners == "0.0.0.0:20267 127.0.0.1:20266" ]] || flunk "the agent listens on $listeners"
+  listeners=$(on_node "ss -Hltnp | awk '/nodevigil/ { print \$4 }' | LC_ALL=C sort | xargs")
+  [[ $listeners == "*:20267 127.0.0.1:20266" ]] || flunk "the agent listens on $listeners"
 }
 
 check_oom_kill() {
@@ -111,6 +111,17 @@ spec:
 END
   wait_for "the Node's event" has_event Node OOMKilling Deployment/hog
   wait_for "the pod's event" has_event Pod OOMKilling tail
+
+  step "Only root on loopback reads the names of workloads"
+  local nobody="setpriv --reuid=65534 busybox wget -qO- http://127.0.0.1" route reply
+  [[ $(ask_agent 20267/metrics) == *Deployment/hog* ]] || flunk "root does not get the workload's name"
+  for route in "$nobody:20267/metrics" "busybox wget -qO- http://10.0.2.15:20267/metrics" "$nobody:20266/conditions"; do
+    reply=$(on_node "$route")
+    [[ $reply == *KernelDeadlock* && $reply != *hog* ]] || flunk "$route gave: $reply"
+  done
+  for route in pods pods/changes problems gates status; do
+    [[ $(on_node "! $nobody:20266/$route") == *403* ]] || flunk "any user can read /$route"
+  done
 
   step "The agent's view of the host pins no volume of a deleted pod"
   local uid mounts
@@ -136,11 +147,11 @@ check_manifests() {
   wait_for_health
 }
 
-# check_stopped UNIT CONDITION
+# check_stopped UNIT CONDITION PATTERN
 check_stopped() {
   step "A stopped $1 comes and clears"
   on_node "systemctl stop $1"
-  wait_for_condition "$2" True
+  wait_for_condition "$2" True "$3"
   on_node "systemctl start $1"
   wait_for_health
 }
@@ -189,13 +200,13 @@ check_hung_mount() {
   step "A hung mount over the kubelet's folder does not stop the agent"
   # Nothing answers on this FUSE device, so each access waits until it is closed.
   on_node "modprobe fuse; systemd-run --quiet --unit=hung-mount bash -c 'exec 3<>/dev/fuse
-    mount -ic -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0,allow_other hung /var/lib/kubelet; exec sleep infinity'"
+    mount -ic -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0,allow_other hung /data/kubelet; exec sleep infinity'"
   wait_for_condition ResourceExhausted Unknown "no answer|still hangs"
   break_ext4 /mnt/more
   wait_for "an error during the hang" has_event Node FilesystemIsReadOnly loop1
   [[ $(ask_agent 20266/healthz) == ok ]] || flunk "the agent does not answer"
   kubectl describe node vm >"$run/describe-hung-node.txt"
-  on_node "systemctl stop hung-mount; umount -lc /var/lib/kubelet"
+  on_node "systemctl stop hung-mount; umount -lc /data/kubelet"
   wait_for_health
 }
 
@@ -228,8 +239,8 @@ run_checks() {
   check_health
   check_oom_kill
   check_manifests
-  check_stopped kubelet KubeletUnhealthy
-  check_stopped containerd ContainerRuntimeUnhealthy
+  check_stopped kubelet KubeletUnhealthy 127.0.0.1:10999
+  check_stopped containerd ContainerRuntimeUnhealthy containerd.sock
   check_ext4
   check_replacement
   check_hung_mount

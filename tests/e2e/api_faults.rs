@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use crate::support::{Agent, Cluster, Node, Pod, Proxy, items, json, text, wait_until};
+use crate::support::{Agent, Cluster, Node, Pod, Proxy, items, json, npd, text, wait_until};
 
 const TAINT: &str = "nodevigil.io/not-ready";
 const CONFIG: &str = "\
@@ -21,7 +21,7 @@ gates:
 - name: network
   taint: {key: nodevigil.io/not-ready}
   requires:
-  - pod: {selector: app=cni}
+  - pod: {namespace: default, selector: app=cni}
 ";
 
 /// An agent at rest, whose gate waits for `cni`.
@@ -41,6 +41,9 @@ impl Scene {
         let cni = node.pod("cni").label("app", "cni").create();
         let agent = agent.started();
         node.wait_for_condition("FanProblem", "False");
+        wait_until("the gate's record", || {
+            node.annotation("nodevigil.io/gate-taints").is_some()
+        });
         Self { node, cni, agent }
     }
 
@@ -51,10 +54,7 @@ impl Scene {
         self.agent.kmsg.log("fan stopped");
         wait_until(&refused, || self.agent.metric(&refused) > before);
         assert!(self.agent.request("/healthz").is_ok() && self.agent.request("/readyz").is_ok());
-        assert_eq!(
-            self.agent.metric(r#"problem_gauge{type="FanProblem"}"#),
-            Some(1.0)
-        );
+        (self.agent).wait_for_metric(r#"problem_gauge{type="FanProblem"}"#, 1);
     }
 
     /// The fault has arrived once, and the watches work again.
@@ -267,7 +267,80 @@ fn an_api_server_behind_an_https_proxy_is_reached_through_it() {
             }
         }
     });
-    let _agent = Agent::new(&node, CONFIG).env("HTTPS_PROXY", &url).started();
+    let agent = Agent::new(&node, CONFIG).env("HTTPS_PROXY", &url);
+    // Loopback is never proxied, and only the proxy knows this name.
+    let kubeconfig = fs::read_to_string(agent.file("kubeconfig")).unwrap();
+    fs::write(
+        agent.file("kubeconfig"),
+        kubeconfig.replace("127.0.0.1", "api.test"),
+    )
+    .unwrap();
+    let _agent = agent.started();
     node.wait_for_condition("FanProblem", "False");
-    assert!(tunnels.try_recv().unwrap()[0].starts_with("CONNECT 127.0.0.1:"));
+    assert!(tunnels.try_recv().unwrap()[0].starts_with("CONNECT api.test:"));
+}
+
+#[test]
+fn a_server_whose_cache_is_behind_opens_no_gate() {
+    let node = Node::new();
+    let agent = Agent::new(
+        &node,
+        &CONFIG.replace("  requires:", "  stableFor: 0s\n  requires:"),
+    );
+    let proxy = Proxy::before(&agent, &node);
+    let cni = node.pod("cni").label("app", "cni").create();
+    cni.set_ready(true);
+    let old = (node.cluster.api).get(&format!(
+        "/api/v1/pods?fieldSelector=spec.nodeName={}",
+        node.name
+    ));
+    cni.set_ready(false);
+    node.taint(TAINT);
+    let agent = agent.started();
+    let wait_for_state = |states: &[&str]| {
+        wait_until(&format!("the requirement to be {states:?}"), || {
+            states.contains(&text(&agent.get("/gates")[0]["requirements"][0]["state"]))
+        });
+    };
+    wait_for_state(&["unmet"]);
+    proxy.serve_cached_pods(old);
+    proxy.fail_with(503);
+    wait_for_state(&["unknown"]);
+    proxy.heal();
+    wait_for_state(&["unmet", "met"]);
+    let changes = items(&agent.get("/pods/changes"));
+    assert!(
+        changes.iter().all(|change| change["op"] == "ADD"),
+        "{changes:?}"
+    );
+    assert!(node.has_taint(TAINT));
+}
+
+#[test]
+fn a_time_in_the_year_9999_on_another_programs_condition_stops_nothing() {
+    let node = Node::new();
+    let end = "9999-12-31T23:59:59Z";
+    node.patch_status(&json!({"conditions": [
+        {"type": "Leased", "status": "True", "lastHeartbeatTime": end, "lastTransitionTime": end},
+    ]}));
+    let scene = Scene::on(node);
+    scene.agent.kmsg.log("fan stopped");
+    scene.assert_recovered();
+    assert_eq!(scene.node.condition("Leased")["lastHeartbeatTime"], end);
+}
+
+#[test]
+fn a_condition_that_the_policy_refuses_holds_back_no_other() {
+    let node = Node::new();
+    let monitor = json!({
+        "conditions": [npd::condition("NetworkUnavailable"), npd::condition("Broken")],
+        "rules": [npd::permanent("Broken", "Broke", "it broke")],
+    });
+    // The pipe is left to the monitor.
+    let mut agent = Agent::new(&node, "kernelLog: {journal: true}").kernel_monitor(monitor);
+    agent.start();
+    agent.kmsg.log("it broke");
+    node.wait_for_condition("Broken", "True");
+    node.wait_for_event("RequestRefused");
+    assert!(node.condition("NetworkUnavailable").is_null());
 }

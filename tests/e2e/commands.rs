@@ -284,6 +284,82 @@ fn check_exits_0_when_all_is_well_1_on_findings_and_2_without_the_kernel_log() {
 }
 
 #[test]
+fn check_exits_2_when_it_finds_nothing_and_a_check_could_not_look() {
+    let (host, kmsg, port) = (HostRoot::new(), KernelLog::file(), Port::reserve());
+    host.write("/proc/uptime", "60.00 60.00\n");
+    host.write(
+        "/var/lib/kubelet/config.yaml",
+        format!("healthzPort: {}", port.number),
+    );
+    let config = format!(
+        "disable: [diskSpace]\nkernelLog: {{path: {}}}",
+        kmsg.path.display()
+    );
+    let outcome = run(&mut command_on(&host, &config, "check"), "");
+    assert_row(&outcome.stdout, &["kubelet", "unknown"]);
+    assert_eq!(outcome.code, Some(2), "{outcome:?}");
+}
+
+#[test]
+fn check_knows_a_hung_task_that_started_after_a_long_hibernation() {
+    const SLEPT: u64 = 300_000_000;
+    let (host, kmsg) = (HostRoot::new(), KernelLog::file());
+    host.process(109, "containerd", 'D', "/system.slice/containerd.service");
+    let stat = fs::read_to_string(host.path("/proc/109/stat")).unwrap();
+    host.write(
+        "/proc/109/stat",
+        stat.replace(" 0 100 ", &format!(" 0 {} ", SLEPT * 100)),
+    );
+    kmsg.play("hung_containerd.6.1");
+    let config = format!(
+        "disable: [diskSpace]\nkernelLog: {{path: {}}}",
+        kmsg.path.display()
+    );
+    let check = command_on(&host, &config, "check -o json");
+    let mut after_sleep = Command::new("unshare");
+    after_sleep.args([
+        "--map-root-user",
+        "--fork",
+        "--time",
+        &format!("--boottime={SLEPT}"),
+    ]);
+    after_sleep.arg(check.get_program()).args(check.get_args());
+    let found = objects(&run(&mut after_sleep, "").stdout);
+    assert!(
+        found.iter().any(|it| it["condition"] == "KernelDeadlock"),
+        "{found:?}"
+    );
+}
+
+#[test]
+fn each_command_refuses_the_flags_that_it_would_ignore_and_its_help_hides_them() {
+    for (words, flag) in [
+        ("cleanup -A", "--shadow"),
+        ("cleanup -A", "--state-dir=/a"),
+        ("check", "--kubeconfig=/a"),
+        ("check", "--port=1"),
+        ("validate", "--shadow"),
+        ("replay -", "--node-name=a"),
+        ("status", "--config=/a"),
+    ] {
+        let name = flag.split('=').next().unwrap();
+        for line in [format!("{words} {flag}"), format!("{flag} {words}")] {
+            assert_could_not_run(
+                &run(&mut command(&line), ""),
+                &format!("does not obey {name}"),
+            );
+        }
+        let help = run(command(words).arg("--help"), "").success();
+        assert!(
+            !help
+                .lines()
+                .any(|line| line.split_whitespace().next() == Some(name)),
+            "{help}"
+        );
+    }
+}
+
+#[test]
 fn status_shows_conditions_problems_gates_sources_and_what_is_wrong_with_the_agent() {
     let node = Node::new();
     node.taint("example.com/cni");

@@ -1,8 +1,10 @@
 //! The Helm chart, `daemonset.yaml`, and what ships in `dashboards/`.
 
-use std::{fs, process::Command};
+use std::{fs, os::unix::fs::symlink, process::Command};
 
-use crate::support::{Cluster, Outcome, Value, items, json, program, repo, run, temp_dir, text};
+use crate::support::{
+    Cluster, Outcome, Value, items, json, nodevigil, program, repo, run, temp_dir, text,
+};
 
 const DASHBOARDS: [&str; 2] = ["fleet.json", "node.json"];
 
@@ -14,6 +16,10 @@ fn helm_template(values: &Value) -> Outcome {
 
 /// The chart's objects as the API server would store them.
 fn install(values: &Value) -> Vec<Value> {
+    dry_run(&helm_template(values).success())
+}
+
+fn dry_run(manifest: &str) -> Vec<Value> {
     let mut kubectl = Cluster::shared().kubectl_command();
     kubectl.args([
         "create",
@@ -22,7 +28,7 @@ fn install(values: &Value) -> Vec<Value> {
         "-ojson",
         "-f-",
     ]);
-    parse_objects(&run(&mut kubectl, helm_template(values).success()).success())
+    parse_objects(&run(&mut kubectl, manifest).success())
 }
 
 fn parse_objects(json: &str) -> Vec<Value> {
@@ -68,7 +74,7 @@ fn the_api_server_admits_the_manifests_pod_with_the_image_of_this_version() {
 fn a_new_config_rolls_out_with_the_daemon_set_unless_reload_is_live() {
     let mounted = |values: Value| {
         let objects = install(&values);
-        let name = &find(&objects, "ConfigMap", "trial-config")["metadata"]["name"];
+        let name = &find(&objects, "ConfigMap", "trial-nodevigil-config")["metadata"]["name"];
         assert_eq!(&pod_spec(&objects)["volumes"][0]["configMap"]["name"], name);
         name.clone()
     };
@@ -76,7 +82,7 @@ fn a_new_config_rolls_out_with_the_daemon_set_unless_reload_is_live() {
     assert_ne!(mounted(json!({})), mounted(json!({"config": config})));
     assert_eq!(
         mounted(json!({"config": config, "liveReload": true})),
-        "trial-config"
+        "trial-nodevigil-config"
     );
 }
 
@@ -104,11 +110,79 @@ fn the_charts_options_reach_the_objects() {
         let variable = json!({"name": format!("KUBERNETES_SERVICE_{name}"), "value": value});
         assert!(items(&container["env"]).contains(&variable), "{variable}");
     }
-    let plugins = find(&objects, "ConfigMap", "trial-plugins");
+    let plugins = find(&objects, "ConfigMap", "trial-nodevigil-plugins");
     assert_eq!(plugins["data"]["ntp"], script);
     let source = json!({"name": plugins["metadata"]["name"], "defaultMode": 0o555});
     let volume = json!({"name": "plugins", "configMap": source});
     assert!(items(&pod_spec(&objects)["volumes"]).contains(&volume));
+}
+
+/// The names of the gates in the chart's config, which `validate` must accept.
+fn gates_with(values: &Value) -> Vec<String> {
+    let objects = install(values);
+    let config =
+        text(&find(&objects, "ConfigMap", "trial-nodevigil-config")["data"]["config.yaml"]);
+    run(
+        nodevigil().args(["validate", "--config=/dev/stdin"]),
+        config,
+    )
+    .success();
+    let gates = config.split("gates:").nth(1).unwrap_or_default().lines();
+    let names = gates.filter_map(|line| {
+        line.strip_prefix("- name: ")
+            .or(line.strip_prefix("  name: "))
+    });
+    names.map(str::to_owned).collect()
+}
+
+#[test]
+fn the_users_gates_are_added_to_the_default_one() {
+    let with = |name: &str, key: &str| json!({"config": {"gates": [{"name": name, "taint": {"key": key}, "requires": [{"file": "/up"}]}]}});
+    assert_eq!(
+        gates_with(&with("mesh", "example.com/mesh")),
+        ["node-health", "mesh"]
+    );
+    assert_eq!(gates_with(&with("own", "nodevigil.io/not-ready")), ["own"]);
+    assert_eq!(
+        gates_with(&with("node-health", "example.com/a")),
+        ["node-health"]
+    );
+    assert_eq!(
+        gates_with(&json!({"config": {"disable": ["kubelet"]}})),
+        ["node-health"]
+    );
+    assert!(gates_with(&json!({"nodeHealth": {"enabled": false}})).is_empty());
+}
+
+#[test]
+fn the_chart_renders_as_a_dependency_and_under_names_that_are_numbers() {
+    let parent = temp_dir();
+    let chart = "{apiVersion: v2, name: platform, version: 1.0.0, \
+                 dependencies: [{name: nodevigil, version: '*', condition: nodevigil.enabled}]}";
+    fs::write(parent.path().join("Chart.yaml"), chart).unwrap();
+    fs::create_dir(parent.path().join("charts")).unwrap();
+    symlink(
+        repo("charts/nodevigil"),
+        parent.path().join("charts/nodevigil"),
+    )
+    .unwrap();
+    let mut helm = program("helm");
+    helm.args([
+        "template",
+        "7",
+        "--namespace=2024",
+        "--set=nodevigil.enabled=true",
+    ]);
+    let rendered = run(helm.arg(parent.path()), "").success();
+    Cluster::shared().ensure_namespace("2024");
+    let objects = dry_run(&rendered);
+    find(&objects, "ClusterRole", "7-nodevigil");
+    for object in objects {
+        assert!(
+            text(&object["metadata"]["name"]).contains("nodevigil"),
+            "{object}"
+        );
+    }
 }
 
 #[test]
@@ -129,7 +203,7 @@ fn the_schema_names_a_mistaken_value() {
 #[test]
 fn the_chart_ships_the_dashboards_and_the_alerts_unchanged() {
     let objects = install(&json!({"dashboards": {"enabled": true}}));
-    let dashboards = find(&objects, "ConfigMap", "trial-dashboards");
+    let dashboards = find(&objects, "ConfigMap", "trial-nodevigil-dashboards");
     assert_eq!(dashboards["metadata"]["labels"]["grafana_dashboard"], "1");
     for name in DASHBOARDS {
         let shipped = &dashboards["data"][format!("nodevigil-{name}")];

@@ -241,7 +241,8 @@ fn a_manifest_is_judged_as_the_nodes_own_kubelet_would() {
     let node = Node::new();
     let upgrade = |version| node.patch_status(&json!({"nodeInfo": {"kubeletVersion": version}}));
     upgrade("v1.33.5");
-    let mut agent = Agent::new(&node, "");
+    // A kubelet that has registered would be looked for on this machine's own port.
+    let mut agent = Agent::new(&node, "disable: [kubelet]");
     let text = manifest("name: demo", 1).replace("spec: {", "spec: {serviceAccountName: reader, ");
     agent.host.write(&format!("{MANIFESTS}/demo.yaml"), text);
     agent.start();

@@ -306,7 +306,8 @@ fn a_storm_of_oom_kills_is_counted_exactly_and_hides_no_rare_fault() {
     );
 
     assert!(agent.stop().success());
-    assert!(node.events("OOMKilling").len() <= 12);
+    // The node's own budget, and one event for each of 4 workloads in 16 namespaces.
+    assert!(node.events("OOMKilling").len() <= 12 + 4 * 16);
     assert_eq!(reported(&node, "OOMKilling"), u64::from(KILLS));
 }
 

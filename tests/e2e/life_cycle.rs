@@ -1,6 +1,6 @@
 //! How conditions come and go on a Node: clearing, restarts, reboots and other writers.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use crate::support::{Agent, KernelLog, Node, Value, items, json, text, wait_until};
 
@@ -69,6 +69,58 @@ fn the_clear_annotation_clears_for_good_and_is_removed_each_time() {
     );
     assert_eq!(node.events("ConditionCleared").len(), 4);
     assert!(text(&node.wait_for_event("AnnotationIgnored")["message"]).starts_with("Ready, "));
+}
+
+#[test]
+fn a_cleared_condition_stays_cleared_when_the_state_is_lost_until_its_line_comes_again() {
+    let node = Node::new();
+    let mut agent = agent_with_ring(&node, RULES).started();
+    agent.kmsg.log("dimm failed");
+    node.wait_for_condition("DimmProblem", "True");
+    node.annotate(CLEAR, "DimmProblem");
+    node.wait_for_condition("DimmProblem", "False");
+    wait_until("the annotation to go", || node.annotation(CLEAR).is_none());
+    assert!(agent.stop().success());
+    fs::remove_dir_all(agent.file("state")).unwrap();
+    agent.start();
+    deliver_all(&agent, &node);
+    assert_eq!(
+        agent.metric(r#"problem_gauge{type="DimmProblem"}"#),
+        Some(0.0)
+    );
+    assert_eq!(node.condition("DimmProblem")["status"], "False");
+    agent.kmsg.log("dimm failed");
+    node.wait_for_condition("DimmProblem", "True");
+}
+
+#[test]
+fn only_the_agents_user_can_read_its_state() {
+    let mut agent = Agent::standalone(RULES);
+    let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    agent.start();
+    agent.kmsg.log("fan stopped");
+    agent.wait_for_metric(r#"problem_gauge{type="FanProblem"}"#, 1);
+    assert!(agent.stop().success());
+    let files = fs::read_dir(agent.file("state")).unwrap();
+    let modes: Vec<_> = files.map(|file| mode(&file.unwrap().path())).collect();
+    assert_eq!((mode(&agent.file("state")), modes), (0o700, vec![0o600; 2]));
+}
+
+#[test]
+fn a_remount_is_unknown_while_the_mount_table_cannot_be_read_and_is_judged_then() {
+    for (device, status) in [("/dev/vda1", "True"), ("/dev/vdb1", "False")] {
+        let node = Node::new();
+        let mut agent = Agent::new(&node, "");
+        agent.host.remove("/proc/1/mountinfo");
+        agent.start();
+        agent
+            .kmsg
+            .log("EXT4-fs (vda1): Remounting filesystem read-only");
+        let unknown = node.wait_for_condition("ReadonlyFilesystem", "Unknown");
+        assert!(text(&unknown["message"]).contains("mountinfo"), "{unknown}");
+        agent.host.mounts(&[(device, "/", "ext4")]);
+        node.wait_for_condition("ReadonlyFilesystem", status);
+    }
 }
 
 #[test]

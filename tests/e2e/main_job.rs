@@ -102,11 +102,14 @@ fn our_taint_goes_when_the_pod_is_ready_and_a_foreign_one_stays() {
 
 #[test]
 fn the_manifests_own_config_untaints_a_healthy_node_with_no_request_refused() {
-    let node = Node::new();
+    let node = Node::in_cluster(&Cluster::private());
     node.taint(TAINT);
     let config_map = "/api/v1/namespaces/nodevigil/configmaps/nodevigil-config";
     let config_map = node.cluster.api.get(config_map);
-    let mut agent = Agent::new(&node, text(&config_map["data"]["config.yaml"])).started();
+    let mut agent = Agent::new(&node, "");
+    agent.cluster = None;
+    agent.write_config(text(&config_map["data"]["config.yaml"]));
+    agent.start();
     node.wait_for_no_taint(TAINT);
     node.wait_for_condition("GateNodeHealthClosed", "False");
     assert!(agent.stop().success());

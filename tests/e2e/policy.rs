@@ -1,7 +1,10 @@
 //! What the shipped RBAC and admission policy let an agent do, shown with pod-bound tokens.
 
+use std::{fs, sync::Arc};
+
 use crate::support::{
-    Api, JSON_PATCH, MERGE_PATCH, Node, Reply, STRATEGIC_PATCH, Value, items, json,
+    Api, Cluster, JSON_PATCH, MERGE_PATCH, Node, Reply, STRATEGIC_PATCH, Value, items, json,
+    program, repo, run, temp_dir, wait_until,
 };
 
 const BOTH: [&str; 2] = ["", "/status"];
@@ -14,7 +17,11 @@ struct Own {
 
 impl Own {
     fn new() -> Self {
-        let node = Node::new();
+        Self::in_cluster(&Cluster::shared())
+    }
+
+    fn in_cluster(cluster: &Arc<Cluster>) -> Self {
+        let node = Node::in_cluster(cluster);
         let api = node.cluster.api.with_token(&node.agent_token());
         Self { node, api }
     }
@@ -80,6 +87,7 @@ fn an_agent_adds_and_removes_taints_beside_those_of_kubernetes() {
         "readiness.k8s.io/network",
         "startup-taint.cluster-autoscaler.kubernetes.io/gpu",
     ] {
+        own.node.cluster.allow_taints(&[key]);
         own.set_taints(&[&taint(key, "NoSchedule"), &unreachable])
             .text();
         assert!(own.node.has_taint(key));
@@ -91,6 +99,9 @@ fn an_agent_adds_and_removes_taints_beside_those_of_kubernetes() {
 #[test]
 fn an_agent_removes_a_no_execute_taint_but_adds_none() {
     let own = Own::new();
+    own.node
+        .cluster
+        .allow_taints(&["node.cilium.io/agent-not-ready"]);
     let mut evicting = taint("node.cilium.io/agent-not-ready", "NoExecute");
     assert_refused(&own.set_taints(&[&evicting]), "NoExecute");
     own.node.edit_taints(|taints| taints.push(evicting.clone()));
@@ -121,7 +132,7 @@ fn another_node_and_a_token_with_no_node_are_refused() {
     let (own, other) = (Own::new(), Node::new());
     let cluster = &other.cluster;
     let unbound = (cluster.api).with_token(&cluster.service_account_token(&Value::Null));
-    let body = json!({"metadata": {"annotations": {"nodevigil.io/test": "1"}}});
+    let body = json!({"metadata": {"annotations": {"nodevigil.io/boot-id": "1"}}});
     for subresource in BOTH {
         let path = format!("{}{subresource}", other.path());
         for api in [&own.api, &unbound] {
@@ -135,8 +146,8 @@ fn an_agent_keeps_its_rights_when_its_node_is_recreated() {
     let own = Own::new();
     own.node.delete();
     own.node.create();
-    own.annotate("", "nodevigil.io/test", Some("1")).text();
-    assert_eq!(own.node.annotation("nodevigil.io/test").unwrap(), "1");
+    own.annotate("", "nodevigil.io/boot-id", Some("1")).text();
+    assert_eq!(own.node.annotation("nodevigil.io/boot-id").unwrap(), "1");
 }
 
 #[test]
@@ -162,13 +173,21 @@ fn an_agent_changes_only_its_own_annotations() {
     own.node.annotate("example.com/owner", "storage");
     for subresource in BOTH {
         for value in [Some("1"), Some("2"), None] {
-            own.annotate(subresource, "nodevigil.io/test", value).text();
-            assert_eq!(own.node.annotation("nodevigil.io/test").as_deref(), value);
+            own.annotate(subresource, "nodevigil.io/boot-id", value)
+                .text();
+            assert_eq!(
+                own.node.annotation("nodevigil.io/boot-id").as_deref(),
+                value
+            );
             let reply = own.annotate(subresource, "example.com/owner", value);
             assert_refused(&reply, "only annotations under");
         }
-        let reply = own.annotate(subresource, "example.com/new", Some(""));
-        assert_refused(&reply, "only annotations under");
+        for key in ["example.com/new", "nodevigil.io/new"] {
+            assert_refused(
+                &own.annotate(subresource, key, Some("")),
+                "only annotations under",
+            );
+        }
     }
 }
 
@@ -193,7 +212,7 @@ fn an_agent_may_not_touch_an_override() {
         for value in [Some("a=open"), None] {
             assert_refused(&own.annotate(subresource, key, value), "an operator");
         }
-        own.annotate(subresource, "nodevigil.io/test", Some(subresource))
+        own.annotate(subresource, "nodevigil.io/boot-id", Some(subresource))
             .text();
     }
 }
@@ -266,6 +285,157 @@ fn the_service_account_has_exactly_the_rights_that_the_agent_needs() {
         "pods list,watch",
     ];
     assert_eq!(rights_in("kube-system"), expected);
-    expected.insert(2, "leases get,list,create,update,delete");
+    expected.insert(2, "leases get,list,create,update");
     assert_eq!(rights_in("nodevigil"), expected);
+}
+
+const NO_GATES: &str = "only the taints of the gates";
+
+#[test]
+fn an_agent_may_not_move_a_taint_that_is_no_gates_or_record_it_as_its_own() {
+    let (own, key) = (Own::new(), "example.com/untrusted");
+    assert_refused(&own.set_taints(&[&taint(key, "NoSchedule")]), NO_GATES);
+    own.node.taint(key);
+    assert_refused(&own.set_taints(&[]), NO_GATES);
+    for subresource in BOTH {
+        for (record, value) in [
+            ("gate-taints", key),
+            ("taints", "example.com/untrusted:NoSchedule"),
+        ] {
+            let reply = own.annotate(subresource, &format!("nodevigil.io/{record}"), Some(value));
+            assert_refused(&reply, NO_GATES);
+        }
+    }
+}
+
+#[test]
+fn a_gate_in_the_config_map_is_all_that_its_taint_needs_however_it_is_written() {
+    let cluster = Cluster::private();
+    let own = Own::in_cluster(&cluster);
+    cluster.set_config_map(
+        "gates:\r\n\
+         - taint: {key: a.io/flow, effect: NoSchedule}\r\n\
+         - taint:\n    key: a.io/block # not a.io/remark\n\
+         - taint:\n    key:\n      'a.io/next-line'\n\
+         - {\"taint\":{\"key\":\"a.io/json\"}}\n\
+         - taint: {effect: NoSchedule, key: &name a.io/anchored}\n\
+         # - taint: {key: a.io/comment}\n\
+         - requires: [{file: /a.io/path}] # key: a.io/trailing\n",
+    );
+    let add = |key: &str| own.set_taints(&[&taint(key, "NoSchedule")]);
+    wait_until("the new ConfigMap to count", || add("a.io/flow").is_ok());
+    for key in ["a.io/block", "a.io/next-line", "a.io/json", "a.io/anchored"] {
+        add(key).text();
+    }
+    for key in [
+        "a.io/remark",
+        "a.io/comment",
+        "a.io/trailing",
+        "a.io/path",
+        "a.io/flo",
+        "io/flow",
+        "nodevigil.io/not-ready",
+    ] {
+        assert_refused(&add(key), NO_GATES);
+    }
+}
+
+#[test]
+fn the_charts_policy_has_its_gates_keys_and_the_keys_that_webhooks_add() {
+    let values = json!({
+        "createNamespace": true,
+        "config": {"gates": [{"name": "a", "taint": {"key": "example.com/a"}, "requires": [{"file": "/a"}]}]},
+        "admissionPolicy": {"addedByWebhooks": {"labels": ["cost-center"], "annotations": ["audited"]}},
+    });
+    let mut helm = program("helm");
+    helm.args([
+        "template",
+        "nodevigil",
+        "--namespace=nodevigil",
+        "--values=-",
+    ]);
+    let folder = temp_dir();
+    let manifest = folder.path().join("manifest.yaml");
+    fs::write(
+        &manifest,
+        run(helm.arg(repo("charts/nodevigil")), values.to_string()).success(),
+    )
+    .unwrap();
+    let own = Own::in_cluster(&Cluster::installing(&manifest));
+    for key in ["example.com/a", "nodevigil.io/not-ready"] {
+        own.set_taints(&[&taint(key, "NoSchedule")]).text();
+    }
+    assert_refused(
+        &own.set_taints(&[&taint("example.com/b", "NoSchedule")]),
+        NO_GATES,
+    );
+    let set = |kind: &str, key: &str, value: Option<&str>| {
+        own.patch("", &json!({"metadata": {kind: {key: value}}}))
+    };
+    for (kind, key) in [("labels", "cost-center"), ("annotations", "audited")] {
+        set(kind, key, Some("7")).text();
+        assert_refused(&set(kind, key, None), "addedByWebhooks");
+        assert_refused(&set(kind, "other", Some("7")), "addedByWebhooks");
+    }
+}
+
+#[test]
+fn an_agent_creates_events_only_as_its_own_node_and_on_no_other() {
+    let (own, other) = (Own::new(), Node::new());
+    let create = |kind: &str, name: &str, host: &str| {
+        let event = json!({
+            "metadata": {"generateName": "probe-"}, "reason": "Probe", "source": {"host": host},
+            "involvedObject": {"kind": kind, "name": name, "namespace": "default"},
+        });
+        own.api
+            .request("POST", "/api/v1/namespaces/default/events", &event)
+    };
+    let name = &own.node.name;
+    create("Node", name, name).text();
+    create("Pod", "web", name).text();
+    for (kind, object, host) in [
+        ("Node", &*other.name, name),
+        ("Node", &other.name, &other.name),
+        ("Pod", "web", &other.name),
+        ("Deployment", "web", name),
+    ] {
+        assert_refused(&create(kind, object, host), "only on its own Node");
+    }
+}
+
+#[test]
+fn an_agent_takes_only_a_free_slot_for_its_own_node_and_frees_no_live_nodes() {
+    let (own, other) = (Own::new(), Own::new());
+    let leases = "/apis/coordination.k8s.io/v1/namespaces/nodevigil/leases";
+    let path = format!("{leases}/nodevigil-policed-0");
+    let slot = |holder: &Own| {
+        json!({
+            "metadata": {"name": "nodevigil-policed-0", "labels": {"nodevigil.io/gate": "policed"}},
+            "spec": {"holderIdentity": holder.node.name},
+        })
+    };
+    assert_refused(
+        &own.api.request("POST", leases, &slot(&other)),
+        "only to its own node",
+    );
+    let election =
+        json!({"metadata": {"name": "leader"}, "spec": {"holderIdentity": own.node.name}});
+    assert_refused(&own.api.request("POST", leases, &election), "no Lease but");
+    let mut lease = other.api.create(leases, &slot(&other));
+    assert_refused(
+        &own.api.request("DELETE", &path, &Value::Null),
+        "cannot delete",
+    );
+    lease["spec"]["holderIdentity"] = own.node.name.clone().into();
+    assert_refused(&own.api.request("PUT", &path, &lease), "an agent may");
+    lease["spec"]["holderIdentity"] = Value::Null;
+    let free = || {
+        own.api
+            .request("PUT", &format!("{path}?dryRun=All"), &lease)
+    };
+    wait_until("the policy to know the holder", || {
+        free().body.contains("another Node that exists")
+    });
+    other.node.delete();
+    wait_until("a deleted Node's slot to be freed", || free().is_ok());
 }

@@ -7,6 +7,9 @@ use crate::support::{Agent, Node, Signal, text, wait_until};
 const SUCCEEDED: &str = r#"nodevigil_config_reloads_total{result="success"}"#;
 const FAILED: &str = r#"nodevigil_config_reloads_total{result="failure"}"#;
 
+const TAINT: &str = "example.com/reload";
+const GATE: &str = "gates:\n- {name: g, taint: {key: example.com/reload}, requires: [{condition: {type: Signal, status: True}}]}\n";
+
 /// Each name is a rule's pattern, reason and condition.
 fn rules(names: &[&str]) -> String {
     let rule = |name| format!("  - {{reason: {name}, condition: {name}, pattern: {name}}}\n");
@@ -134,9 +137,52 @@ fn a_check_and_a_plugin_take_their_new_settings() {
 }
 
 #[test]
-fn a_bad_config_at_the_start_is_fatal_and_names_its_line() {
-    let mut agent = Agent::standalone("disable: []\nlog: []");
+fn a_bad_config_at_the_start_gives_way_to_the_last_good_one() {
+    let node = Node::new();
+    let mut agent = Agent::new(&node, &(rules(&["Alpha"]) + GATE)).started();
+    assert!(agent.stop().success());
+    agent.write_config("disable: []\nlog: []");
+    node.taint(TAINT);
+    node.set_condition("Signal", "True");
     agent.spawn();
-    assert_eq!(agent.wait_for_exit().code(), Some(2));
-    agent.wait_for_log(r#"config.yaml:2: unknown key "log"; the nearest is "logs""#);
+    let cause = r#"config.yaml:2: unknown key "log"; the nearest is "logs""#;
+    assert!(text(&node.wait_for_event("ConfigRefused")["message"]).contains(cause));
+    node.wait_for_no_taint(TAINT);
+    agent.kmsg.log("Alpha");
+    node.wait_for_condition("Alpha", "True");
+    assert_eq!(agent.request("/readyz").status, 503);
+    agent.write_config(GATE);
+    agent.wait_for_route("/readyz");
+}
+
+#[test]
+fn a_bad_config_with_no_good_one_runs_the_built_in_rules_and_undoes_nothing() {
+    let node = Node::new();
+    node.set_condition("Signal", "False");
+    let continuous = GATE.replace(
+        "name: g,",
+        "name: pending, mode: continuous, failingFor: 0s, stableFor: 0s, maxNodes: 1,",
+    );
+    let config = rules(&["Alpha"]) + &continuous;
+    let mut agent = Agent::new(&node, &config).started();
+    agent.kmsg.log("Alpha");
+    node.wait_for_condition("Alpha", "True");
+    node.wait_for_taint(TAINT);
+    assert!(agent.stop().success());
+    fs::remove_dir_all(agent.file("state")).unwrap();
+    agent.write_config("gate: []");
+    agent.spawn();
+    node.wait_for_event("ConfigRefused");
+    agent
+        .host
+        .write("/etc/kubernetes/manifests/web.yaml", "kind: Deployment");
+    node.wait_for_condition("StaticPodProblem", "True");
+    assert!(node.has_taint(TAINT));
+    for kind in ["Alpha", "GatePendingClosed"] {
+        assert_eq!(node.condition(kind)["status"], "True");
+    }
+    agent.write_config(&config);
+    node.set_condition("Signal", "True");
+    node.wait_for_no_taint(TAINT);
+    assert_eq!(node.condition("Alpha")["status"], "True");
 }

@@ -4,14 +4,15 @@ use std::{
     env, fs,
     path::PathBuf,
     process::{Command, ExitStatus},
+    sync::Arc,
     thread,
 };
 
 use tempfile::TempDir;
 
 use super::{
-    HostRoot, KernelLog, Node, Pod, Port, Process, Reply, Signal, Value, host::replace_file, http,
-    items, process::read_log, temp_dir, wait_until,
+    Cluster, HostRoot, KernelLog, Node, Pod, Port, Process, Reply, Signal, Value,
+    host::replace_file, http, items, process::read_log, temp_dir, wait_until,
 };
 
 /// A command for our binary that finds no cluster unless it is given one.
@@ -46,22 +47,24 @@ pub struct Agent {
     pub port: Port,
     pub metrics_port: Port,
     folder: TempDir,
+    /// The cluster whose ConfigMap is given the keys of this agent's gates.
+    pub cluster: Option<Arc<Cluster>>,
 }
 
 impl Agent {
     /// The agent of `node`. See `write_config` for `config`.
     pub fn new(node: &Node, config: &str) -> Self {
-        let agent = Self::unconnected(&node.name, config);
+        let agent = Self::unconnected(&node.name, config, Some(node.cluster.clone()));
         let kubeconfig = (node.cluster).write_kubeconfig(agent.folder.path(), &node.agent_token());
         agent.arg(format!("--kubeconfig={}", kubeconfig.display()))
     }
 
     /// An agent with no cluster, on a node named `standalone`.
     pub fn standalone(config: &str) -> Self {
-        Self::unconnected("standalone", config)
+        Self::unconnected("standalone", config, None)
     }
 
-    fn unconnected(node_name: &str, config: &str) -> Self {
+    fn unconnected(node_name: &str, config: &str, cluster: Option<Arc<Cluster>>) -> Self {
         let agent = Self {
             process: None,
             host: HostRoot::new(),
@@ -72,6 +75,7 @@ impl Agent {
             port: Port::reserve(),
             metrics_port: Port::reserve(),
             folder: temp_dir(),
+            cluster,
         };
         agent.write_config(config);
         let [config, state] = ["config.yaml", "state"].map(|name| agent.file(name));
@@ -100,6 +104,16 @@ impl Agent {
     /// Replaces the config with this block-style YAML. Unless it has a `kernelLog` of its own, in
     /// which `$KMSG` stands for the path of `kmsg`, it gets one as its last line.
     pub fn write_config(&self, config: &str) {
+        if let Some(cluster) = &self.cluster {
+            let lines = config
+                .lines()
+                .filter(|line| !line.trim_start().starts_with('#'));
+            let after_key = lines.flat_map(|line| line.split("key: ").skip(1));
+            let keys: Vec<_> = after_key
+                .filter_map(|rest| rest.split([',', '}']).next())
+                .collect();
+            cluster.allow_taints(&keys);
+        }
         let mut config = config.to_owned();
         if !config.contains("kernelLog:") {
             config.push_str("\nkernelLog: {path: $KMSG}\n");

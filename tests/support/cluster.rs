@@ -1,6 +1,7 @@
 //! A real control plane on loopback, etcd and kube-apiserver, with `daemonset.yaml` applied.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -10,8 +11,8 @@ use std::{
 use tempfile::TempDir;
 
 use super::{
-    Api, MERGE_PATCH, Node, Port, Process, Signal, Value, json, process::read_log, program, repo,
-    run, temp_dir, unique, wait_until,
+    Api, MERGE_PATCH, Node, Port, Process, Reply, Signal, Value, json, process::read_log, program,
+    repo, run, temp_dir, wait_until,
 };
 
 const NODE_NAME_EXTRA: &str = "authentication.kubernetes.io/node-name";
@@ -20,6 +21,8 @@ pub struct Cluster {
     /// The API, as an administrator.
     pub api: Api,
     api_server: Mutex<Option<Process>>,
+    /// The taint keys that the ConfigMap has been given.
+    gate_keys: Mutex<BTreeSet<String>>,
     _etcd: Process,
     port: Port,
     etcd_ports: [Port; 2],
@@ -35,6 +38,11 @@ impl Cluster {
 
     /// One for a test to break. It takes seconds to start.
     pub fn private() -> Arc<Self> {
+        Self::installing(&repo("daemonset.yaml"))
+    }
+
+    /// A private one with another manifest.
+    pub fn installing(manifest: &Path) -> Arc<Self> {
         let folder = temp_dir();
         let port = Port::reserve();
         let etcd_ports = [Port::reserve(), Port::reserve()];
@@ -44,6 +52,7 @@ impl Cluster {
         let cluster = Arc::new(Self {
             api: Api::new(url, &certificate, &admin_token),
             api_server: Mutex::new(None),
+            gate_keys: Mutex::default(),
             _etcd: spawn_etcd(folder.path(), &etcd_ports),
             port,
             etcd_ports,
@@ -51,8 +60,8 @@ impl Cluster {
         });
         cluster.write_kubeconfig(cluster.folder.path(), &admin_token);
         cluster.start();
-        cluster.kubectl(&["apply", "-f", repo("daemonset.yaml").to_str().unwrap()]);
-        cluster.wait_for_policy();
+        cluster.kubectl(&["apply", "-f", manifest.to_str().unwrap()]);
+        cluster.wait_for_policies();
         cluster
     }
 
@@ -114,17 +123,53 @@ impl Cluster {
         server.as_ref().expect("it is stopped").signal(signal);
     }
 
-    /// RBAC and a new admission policy take a moment to come into force.
-    fn wait_for_policy(self: &Arc<Self>) {
+    /// RBAC and new admission policies take a moment to come into force.
+    pub fn wait_for_policies(self: &Arc<Self>) {
+        let policies =
+            (self.api).list("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies");
+        let change = if policies.len() > 1 {
+            json!({"spec": {"taints": [{"key": "example.com/no-gates", "effect": "NoSchedule"}]}})
+        } else {
+            json!({"metadata": {"labels": {"probe": "value"}}})
+        };
+        self.wait_for_verdict(&change, |reply| {
+            reply.body.contains("ValidatingAdmissionPolicy") && reply.status == 403
+        });
+    }
+
+    /// Tries a change as the agent of a Node of its own, until the answer is as awaited.
+    pub fn wait_for_verdict(self: &Arc<Self>, change: &Value, is_awaited: impl Fn(&Reply) -> bool) {
         let node = Node::in_cluster(self);
         let agent = self.api.with_token(&node.agent_token());
-        wait_until("the admission policy to be enforced", || {
-            let relabel = json!({"metadata": {"labels": {"probe": unique("value")}}});
-            let reply = agent.request(MERGE_PATCH, &node.path(), &relabel);
-            reply.body.contains("ValidatingAdmissionPolicy")
+        let path = format!("{}?dryRun=All", node.path());
+        wait_until(&format!("the policies' verdict on {change}"), || {
+            is_awaited(&agent.request(MERGE_PATCH, &path, change))
         });
         node.agent_pod().remove();
         node.delete();
+    }
+
+    /// Replaces the config in the manifest's ConfigMap, from which the policy takes the gates' keys.
+    pub fn set_config_map(&self, config: &str) {
+        let path = "/api/v1/namespaces/nodevigil/configmaps/nodevigil-config";
+        self.api
+            .patch(path, &json!({"data": {"config.yaml": config}}));
+    }
+
+    /// Each test's agent has a config of its own, so the ConfigMap gets the keys of them all.
+    pub fn allow_taints(self: &Arc<Self>, keys: &[&str]) {
+        let mut all = self.gate_keys.lock().unwrap();
+        if keys.iter().all(|key| all.contains(*key)) {
+            return;
+        }
+        all.extend(keys.iter().map(|&key| key.to_owned()));
+        let gates = all.iter().map(|key| format!("- taint: {{key: {key}}}\n"));
+        self.set_config_map(&format!("gates:\n{}", gates.collect::<Vec<_>>().concat()));
+        let taints: Vec<_> = (all
+            .iter()
+            .map(|key| json!({"key": key, "effect": "NoSchedule"})))
+        .collect();
+        self.wait_for_verdict(&json!({"spec": {"taints": taints}}), Reply::is_ok);
     }
 
     /// Creates a namespace unless it is there.

@@ -7,7 +7,7 @@ use std::{
 
 use tempfile::{NamedTempFile, TempDir};
 
-use super::temp_dir;
+use super::{Journal, temp_dir};
 
 const HEALTHY: [(&str, &str); 6] = [
     ("/proc/loadavg", "0.10 0.10 0.10 1/200 4000\n"),
@@ -60,6 +60,14 @@ impl HostRoot {
             fastrand::u64(..1 << 48)
         );
         self.write("/proc/sys/kernel/random/boot_id", id);
+    }
+
+    /// Gives it this journal as it is now, and with it this machine's boot ID.
+    pub fn journal(&self, journal: &Journal) {
+        let boot_id = "/proc/sys/kernel/random/boot_id";
+        self.write(boot_id, fs::read(boot_id).unwrap());
+        let file = fs::read(journal.path().join("system.journal")).unwrap();
+        self.write(&format!("/var/log/journal/{:032}/system.journal", 1), file);
     }
 
     /// Replaces the mount table with these devices, mount points and filesystem types.

@@ -23,6 +23,14 @@ impl Journal {
 
     /// Logs each message now, in this boot, from the service that has the name `identifier`.
     pub fn log(&self, identifier: &str, messages: &[&str]) {
+        self.log_with(
+            &format!("_SYSTEMD_UNIT={identifier}.service\nSYSLOG_IDENTIFIER={identifier}"),
+            messages,
+        );
+    }
+
+    /// `fields` has one `NAME=value` on each line.
+    pub fn log_with(&self, fields: &str, messages: &[&str]) {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
         let mut export = String::new();
         for message in messages {
@@ -30,7 +38,7 @@ impl Journal {
             writeln!(
                 export,
                 "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={}\n_BOOT_ID={}\n_PID=7\n\
-                 _SYSTEMD_UNIT={identifier}.service\nSYSLOG_IDENTIFIER={identifier}\nMESSAGE={message}\n",
+                 {fields}\nMESSAGE={message}\n",
                 Timestamp::now().as_microsecond(),
                 uptime.as_micros(),
                 boot.trim().replace('-', ""),

@@ -20,6 +20,8 @@ struct Shared {
     fault: Option<u16>,
     connections: Vec<TcpStream>,
     hooks: VecDeque<Hook>,
+    /// The answer to each list of pods that a server's cache may give.
+    cached_pods: Option<Value>,
 }
 
 type Hook = Box<dyn FnOnce() -> Option<(u16, Value)> + Send>;
@@ -68,6 +70,11 @@ impl Proxy {
         self.0.lock().unwrap().hooks.push_back(Box::new(hook));
     }
 
+    /// Acts as a server whose cache of pods has stopped at this list, and which ignores a lower bound.
+    pub fn serve_cached_pods(&self, list: Value) {
+        self.0.lock().unwrap().cached_pods = Some(list);
+    }
+
     pub fn heal(&self) {
         self.0.lock().unwrap().fault = None;
     }
@@ -98,6 +105,12 @@ impl Proxy {
                 stream,
                 "HTTP/1.1 {status} Fault\r\nretry-after: 1\r\nconnection: close\r\n\r\n{body}"
             );
+        }
+        let may_be_cached = path.contains("/pods?")
+            && path.contains("resourceVersion=")
+            && !path.contains("watch=");
+        if let Some(list) = shared.cached_pods.as_ref().filter(|_| may_be_cached) {
+            return write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{list}");
         }
         shared.connections.push(stream.try_clone()?);
         let writes_taints = String::from_utf8_lossy(&body).contains("/spec/taints");

@@ -1,5 +1,7 @@
 //! `nodevigil cleanup`, after an uninstall.
 
+use std::{io, process::Command};
+
 use super::{CONTINUOUS, SIGNAL};
 use crate::support::{Agent, Cluster, Node, Outcome, Value, items, json, nodevigil, run, text};
 
@@ -8,7 +10,7 @@ const REGISTERED: &str = "example.com/registered";
 const FOREIGN: &str = "example.com/foreign";
 
 /// Leaves on `node` all that an agent can: conditions, annotations, a taint and a slot.
-fn mark(node: &Node, gate: &str) {
+fn run_agent(node: &Node, gate: &str) {
     node.taint(FOREIGN);
     node.taint(REGISTERED);
     node.annotate("example.com/note", "kept");
@@ -22,14 +24,21 @@ fn mark(node: &Node, gate: &str) {
     assert!(agent.stop().success());
 }
 
+/// The same, and then an uninstall.
+fn mark(node: &Node, gate: &str) {
+    run_agent(node, gate);
+    node.agent_pod().remove();
+}
+
+fn command(cluster: &Cluster, args: &[&str]) -> Command {
+    let mut command = nodevigil();
+    command.env("KUBECONFIG", cluster.kubeconfig());
+    command.arg("cleanup").args(args);
+    command
+}
+
 fn cleanup(cluster: &Cluster, args: &[&str]) -> Outcome {
-    run(
-        nodevigil()
-            .env("KUBECONFIG", cluster.kubeconfig())
-            .arg("cleanup")
-            .args(args),
-        "",
-    )
+    run(&mut command(cluster, args), "")
 }
 
 fn leases(cluster: &Cluster, gate: &str) -> Vec<Value> {
@@ -115,6 +124,7 @@ fn every_node_and_slot_is_cleaned_and_a_second_run_finds_nothing() {
 fn a_mistaken_command_names_the_cause() {
     for (args, cause) in [
         (&[][..], "--node NAME or --all-nodes"),
+        (&["--node=absent", "--shadow"], "give --dry-run"),
         (&["--node=absent"], r#"there is no Node "absent""#),
         (
             &["--node=absent", "--taint=node.kubernetes.io/unschedulable"],
@@ -131,4 +141,51 @@ fn a_mistaken_command_names_the_cause() {
             "{outcome:?}"
         );
     }
+}
+
+#[test]
+fn a_node_with_an_agents_pod_is_skipped_and_an_operators_annotation_always_stays() {
+    let node = Node::new();
+    run_agent(&node, "live");
+    node.annotate("nodevigil.io/override", "live=closed");
+    let before = node.read();
+    let skipped = cleanup(&node.cluster, &["--node", &node.name]);
+    assert!(
+        skipped.code == Some(1) && skipped.stdout.contains(node.agent_pod().name()),
+        "{skipped:?}"
+    );
+    assert_eq!(node.read(), before);
+    assert_eq!(leases(&node.cluster, "live").len(), 1);
+
+    node.agent_pod().remove();
+    // A tenant's pod that only has our label holds nothing up.
+    node.pod("copy")
+        .label("app.kubernetes.io/name", "nodevigil")
+        .create();
+    cleanup(&node.cluster, &["--node", &node.name]).success();
+    assert_eq!(
+        node.read()["metadata"]["annotations"],
+        json!({"example.com/note": "kept", "nodevigil.io/override": "live=closed"})
+    );
+}
+
+#[test]
+fn a_condition_that_another_program_wrote_last_stays() {
+    let node = Node::new();
+    mark(&node, "foreign");
+    node.set_condition("KernelDeadlock", "True");
+    cleanup(&node.cluster, &["--node", &node.name]).success();
+    assert_eq!(node.condition("KernelDeadlock")["status"], "True");
+    assert!(node.condition("ReadonlyFilesystem").is_null());
+}
+
+#[test]
+fn the_work_is_finished_when_nobody_reads_the_output() {
+    let node = Node::new();
+    mark(&node, "unread");
+    let (_, closed) = io::pipe().unwrap();
+    let mut command = command(&node.cluster, &["--node", &node.name, "-o", "json"]);
+    assert!(command.stdout(closed).status().unwrap().success());
+    assert_clean(&node, &[FOREIGN, REGISTERED]);
+    assert!(leases(&node.cluster, "unread").is_empty());
 }

@@ -67,7 +67,7 @@ fn a_continuous_gate_follows_a_pod_that_crashes_and_recovers() {
     let node = tainted_node();
     let pod = node.pod("cni").label("app", "cni").create();
     let config = gate(&format!(
-        "{CONTINUOUS}, maxNodes: unlimited, requires: [{{pod: {{selector: app=cni}}}}]"
+        "{CONTINUOUS}, maxNodes: unlimited, requires: [{{pod: {{namespace: default, selector: app=cni}}}}]"
     ));
     let _agent = Agent::new(&node, &config).started();
     for ready in [true, false, true] {
@@ -87,7 +87,8 @@ fn a_reboot_taints_again_though_the_pod_still_reads_ready() {
         pod.patch_status(&json!({"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": since}]}));
     };
     ready_since(-60);
-    let config = gate("rearmOnReboot: true, requires: [{pod: {selector: app=cni}}]");
+    let config =
+        gate("rearmOnReboot: true, requires: [{pod: {namespace: default, selector: app=cni}}]");
     let mut agent = Agent::new(&node, &config).started();
     wait_for_words(&node, CLOSED, "Open");
     agent.restart();
@@ -108,7 +109,7 @@ fn the_taint_stays_for_stable_for_after_the_last_requirement_holds() {
     node.pod("cni").label("app", "cni").create().set_ready(true);
     let mut probed = Agent::standalone("");
     let requires = format!(
-        "requires: [{{pod: {{selector: app=cni}}}}, {{http: '{}/healthz'}}]",
+        "requires: [{{pod: {{namespace: default, selector: app=cni}}}}, {{http: '{}/healthz'}}]",
         probed.port.url()
     );
     let _agent = Agent::new(&node, &gate(&format!("{requires}, stableFor: 2s"))).started();

@@ -140,7 +140,7 @@ fn nothing_is_decided_on_what_was_seen_before_an_outage() {
     pod.set_ready(true);
     let agent = Agent::new(
         &node,
-        &gate("requires: [{pod: {selector: app=cni}}, {file: /up}]"),
+        &gate("requires: [{pod: {namespace: default, selector: app=cni}}, {file: /up}]"),
     );
     let proxy = Proxy::before(&agent, &node);
     let agent = agent.started();

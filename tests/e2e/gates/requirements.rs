@@ -13,7 +13,8 @@ fn waiting_for(requirements: &str) -> (Node, Agent) {
 
 #[test]
 fn every_view_names_the_pod_that_a_gate_waits_for() {
-    let (node, agent) = waiting_for("{pod: {selector: 'app in (cni, mesh),!canary'}}");
+    let (node, agent) =
+        waiting_for("{pod: {namespace: default, selector: 'app in (cni, mesh),!canary'}}");
     assert_held(&node, &format!("no pod matches; {HINT}"));
     let canary = node.pod("canary").label("app", "cni").label("canary", "");
     canary.create().set_ready(true);
@@ -24,8 +25,7 @@ fn every_view_names_the_pod_that_a_gate_waits_for() {
     let port = format!("--port={}", agent.port.number);
     let status = run(nodevigil().args(["status", &port]), "");
     assert!(status.stdout.contains(&why), "{status:?}");
-    let met =
-        r#"nodevigil_gate_requirement_met{gate="g",requirement="pod app in (cni, mesh),!canary"}"#;
+    let met = r#"nodevigil_gate_requirement_met{gate="g",requirement="pod app in (cni, mesh),!canary in default"}"#;
     assert_eq!(agent.metric(met), Some(0.0));
     assert_eq!(agent.metric("nodevigil_gate_open"), Some(0.0));
 
@@ -157,4 +157,26 @@ fn a_gate_opens_after_the_gate_that_it_waits_on() {
     node.set_condition("Signal", "True");
     wait_for_words(&node, CLOSED, "Open");
     assert!(node.taints().is_empty());
+}
+
+#[test]
+fn with_no_kernel_log_the_mount_table_decides_whether_a_filesystem_holds_the_gate() {
+    let node = super::tainted_node();
+    let requires = "requires: [{condition: {type: ReadonlyFilesystem, status: False}}, \
+                    {condition: {type: XfsShutdown, status: False}}]";
+    let config = super::gate(requires) + "kernelLog: {path: /nonexistent/kmsg}";
+    let mut agent = Agent::new(&node, &config);
+    let table =
+        |superblock: &str| format!("21 1 254:1 / / rw,relatime - ext4 /dev/vda1 {superblock}\n");
+    agent
+        .host
+        .write("/proc/1/mountinfo", table("ro,errors=remount-ro"));
+    agent.start();
+    node.wait_for_condition("ReadonlyFilesystem", "True");
+    assert_held(&node, "ReadonlyFilesystem is True");
+    agent
+        .host
+        .write("/proc/1/mountinfo", table("rw,errors=remount-ro"));
+    node.wait_for_no_taint(TAINT);
+    node.wait_for_condition("ReadonlyFilesystem", "Unknown");
 }

@@ -178,3 +178,38 @@ fn a_freed_slot_rests_for_the_cooldown() {
     fleet.nodes[1].wait_for_taint("rest");
     assert_eq!(fleet.holders(), [fleet.nodes[1].name.clone()]);
 }
+
+#[test]
+fn a_slot_that_was_freed_in_the_future_rests_for_one_cooldown() {
+    let fleet = Fleet::with_one_waiting("future", "1s");
+    fleet.agents[0].signal(Signal::SIGSTOP);
+    let path = "/apis/coordination.k8s.io/v1/namespaces/nodevigil/leases/nodevigil-future-0";
+    let freed =
+        json!({"spec": {"holderIdentity": null, "renewTime": "2100-01-01T00:00:00.000000Z"}});
+    Cluster::shared().api.patch(path, &freed);
+    fleet.nodes[1].wait_for_taint("future");
+}
+
+#[test]
+fn a_node_whose_clock_is_ahead_or_behind_times_a_slot_by_the_api_servers_clock() {
+    for (gate, offset) in [("ahead", "+3h"), ("behind", "-3h")] {
+        let mut fleet = Fleet::new(gate, 1, "maxNodes: 1, cooldown: 1h");
+        let (node, agent) = (&fleet.nodes[0], &mut fleet.agents[0]);
+        agent.kill();
+        agent.wrapper = ["faketime", "--exclude-monotonic", "-f", offset]
+            .map(String::from)
+            .into();
+        agent.start();
+        node.set_condition("Signal", "False");
+        node.wait_for_taint(gate);
+        node.set_condition("Signal", "True");
+        wait_until("the slot to be free", || fleet.holders().is_empty());
+        let path =
+            format!("/apis/coordination.k8s.io/v1/namespaces/nodevigil/leases/nodevigil-{gate}-0");
+        let lease = Cluster::shared().api.get(&path);
+        let freed: jiff::Timestamp = text(&lease["spec"]["renewTime"]).parse().unwrap();
+        assert_eq!(jiff::Timestamp::now().duration_since(freed).as_hours(), 0);
+        node.set_condition("Signal", "False");
+        node.wait_for_event("GateOutOfSlots");
+    }
+}
