@@ -2,6 +2,8 @@
 
 use std::{fs, io::Write};
 
+use nix::time::ClockId;
+
 use crate::support::{Agent, Journal, items, text, wait_until};
 
 const LOG: &str = "/var/log/messages";
@@ -37,6 +39,13 @@ fn stopped_at_the_end() -> Agent {
 fn a_line_between_the_boot_and_the_agents_start_is_read() {
     let mut agent = stopped_at_the_end();
     agent.host.new_boot_id();
+    // In a time namespace, the boot begins after the file's creation.
+    let uptime = || ClockId::CLOCK_MONOTONIC.now().unwrap().tv_sec();
+    let boot = uptime() + 1;
+    wait_until("the new boot", || uptime() >= boot);
+    let offsets = ["monotonic", "boottime"].map(|clock| format!("--{clock}=-{boot}"));
+    let unshare = ["unshare", "--map-root-user", "--fork", "--time"].map(String::from);
+    agent.wrapper = unshare.into_iter().chain(offsets).collect();
     agent.host.write("/proc/uptime", "0.00 0.00\n");
     append(&agent, "fan stopped");
     agent.start();

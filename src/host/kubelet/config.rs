@@ -114,9 +114,11 @@ impl Config {
     }
 
     /// Nothing if the port is turned off.
-    pub fn healthz(&self) -> Option<SocketAddr> {
+    pub fn healthz(&self) -> Result<Option<SocketAddr>, String> {
         let port = match self.text("healthz-port", "healthzPort") {
-            Some(port) => port.parse().ok().filter(|port| *port > 0)?,
+            Some(port) => {
+                (port.parse()).map_err(|_| format!("the kubelet's health port is {port:?}"))?
+            }
             None => DEFAULT_HEALTHZ_PORT,
         };
         let address = self.text("healthz-bind-address", "healthzBindAddress");
@@ -125,7 +127,7 @@ impl Config {
             Some(IpAddr::V6(_)) => Ipv6Addr::LOCALHOST.into(),
             _ => Ipv4Addr::LOCALHOST.into(),
         };
-        Some(SocketAddr::new(address, port))
+        Ok((port != 0).then(|| SocketAddr::new(address, port)))
     }
 }
 

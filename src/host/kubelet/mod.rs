@@ -100,7 +100,7 @@ impl Kubelet {
                 &["healthz-port", "healthz-bind-address"],
                 doubt,
             ),
-            runtime_socket: address(socket, &config, &["container-runtime-endpoint"], doubt),
+            runtime_socket: address(Ok(socket), &config, &["container-runtime-endpoint"], doubt),
             kubeconfig,
             root_dir: (config.flags.path("root-dir")).unwrap_or_else(|| layout.root_dir.clone()),
             runtime_dirs,
@@ -117,7 +117,7 @@ impl Kubelet {
 
 /// `flags` are those that set it. The first one settles it, whatever else is in doubt.
 fn address<T>(
-    value: Option<T>,
+    value: Result<Option<T>, String>,
     config: &Config,
     flags: &[&str],
     doubt: Option<&str>,
@@ -131,9 +131,10 @@ fn address<T>(
         ));
     }
     match (value, doubt.filter(|_| !is_given)) {
-        (Some(value), Some(doubt)) => Address::Guessed(value, doubt.to_owned()),
-        (Some(value), None) => Address::Known(value),
-        (None, _) => Address::Off,
+        (Ok(Some(value)), Some(doubt)) => Address::Guessed(value, doubt.to_owned()),
+        (Ok(Some(value)), None) => Address::Known(value),
+        (Ok(None), _) => Address::Off,
+        (Err(cause), _) => Address::Unresolved(cause),
     }
 }
 

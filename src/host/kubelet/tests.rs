@@ -110,7 +110,11 @@ fn what_cannot_be_worked_out_is_never_a_known_default() {
         let unit = format!("[Service]\nExecStart={command}");
         discover(&[(UNIT, &unit), (CONFIG, config)]).healthz
     };
-    for flag in ["--healthz-port=${PORT}", "--config=/etc/%H.yaml"] {
+    for flag in [
+        "--healthz-port=${PORT}",
+        "--healthz-port=10999#",
+        "--config=/etc/%H.yaml",
+    ] {
         let healthz = with(&format!("/bin/kubelet {flag}"), "{}");
         assert!(matches!(healthz, Address::Unresolved(_)), "{healthz:?}");
     }
