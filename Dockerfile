@@ -3,8 +3,8 @@
 
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
-COPY Cargo.toml Cargo.lock build.rs function-order.ld ./
-COPY scripts/src scripts/src
+COPY Cargo.toml Cargo.lock build.rs ./
+COPY tools tools
 COPY src src
 RUN cargo rustc --locked --release --bin nodevigil -- -C target-feature=+crt-static
 

@@ -6,13 +6,11 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
     config,
-    detect::{
-        kernel::{self, saved::SavedLog},
-        kmsg,
-        logs::journal,
-        matcher::Matcher,
-    },
     host::{self, Host, cgroup},
+    kernel::kmsg,
+    kernel::{self, saved_log::SavedLog},
+    logs::journal,
+    matcher::Matcher,
     model::{
         line_format::LineFormat,
         plan::{JournalFilter, Place},
@@ -23,7 +21,7 @@ use crate::{
         time::parse_duration,
         trigger::Trigger,
     },
-    npd::dialect,
+    npd::go_regex,
     pods::{self, Pods, manifest},
     problems::Saved,
 };
@@ -47,7 +45,7 @@ pub fn parse(parser: &str, bytes: &[u8], scratch: &Path) {
         }
         "cgroup" => assert!(!(cgroup::container(&text).is_some() && cgroup::is_nodes_own(&text))),
         "go-pattern" => {
-            let trigger = dialect::translate(first_line)
+            let trigger = go_regex::translate(first_line)
                 .and_then(|pattern| Trigger::ending(&"rule".into(), &pattern, 3, ""));
             let mut matcher = Matcher::new(trigger.ok().as_slice());
             for line in rest.lines() {

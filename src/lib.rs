@@ -3,18 +3,23 @@
 //! Its interface is the `nodevigil` command, so [`main`] is all that the library offers.
 
 mod agent;
+mod checks;
 mod cli;
 mod cluster;
 mod config;
-mod detect;
 mod gates;
 mod host;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+mod kernel;
+mod logs;
+mod matcher;
 mod model;
 mod npd;
+mod plugins;
 mod pods;
+mod probes;
 mod problems;
 mod serve;
 mod state;

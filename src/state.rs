@@ -32,7 +32,7 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What stays the same for the agent's whole life.
 #[derive(Clone, Debug)]
-pub struct Setting {
+pub struct RunContext {
     pub node_name: String,
     pub boot: Boot,
     pub reads_cluster: bool,
@@ -47,7 +47,7 @@ pub struct State {
     pub gates: Gates,
     pub reloads: Reloads,
     boot: Boot,
-    node: NodeSight,
+    node: NodeCache,
     drivers: Option<Vec<CsiDriver>>,
     start: Option<Start>,
     has_adopted: bool,
@@ -73,7 +73,7 @@ pub struct Reloads {
 }
 
 #[derive(Debug)]
-enum NodeSight {
+enum NodeCache {
     Awaited,
     Missing,
     Fresh(Arc<Node>),
@@ -103,13 +103,13 @@ impl State {
         self.reload(Err(error), now);
     }
 
-    pub fn new(plan: Arc<Plan>, setting: Setting, saved: Option<Saved>, now: Now) -> Self {
-        let Setting {
+    pub fn new(plan: Arc<Plan>, context: RunContext, saved: Option<Saved>, now: Now) -> Self {
+        let RunContext {
             node_name,
             boot,
             reads_cluster,
             sends_events,
-        } = setting;
+        } = context;
         let saved_mirrors = (saved.as_ref())
             .filter(|saved| saved.is_of(&node_name, &boot.id))
             .map(|saved| saved.mirrors.clone())
@@ -124,9 +124,9 @@ impl State {
             reloads: Reloads::default(),
             boot,
             node: if reads_cluster {
-                NodeSight::Awaited
+                NodeCache::Awaited
             } else {
-                NodeSight::Missing
+                NodeCache::Missing
             },
             drivers: None,
             start: Some(Start::new(plan.pods.api, now)),
@@ -144,7 +144,7 @@ impl State {
 
     /// For the commands that look once: no cluster, nothing saved, and every incident kept.
     pub fn offline(plan: Arc<Plan>, node_name: &str, boot: Boot, now: Now) -> Self {
-        let setting = Setting {
+        let context = RunContext {
             node_name: node_name.to_owned(),
             boot,
             reads_cluster: false,
@@ -152,7 +152,7 @@ impl State {
         };
         let mut state = Self {
             start: None,
-            ..Self::new(plan, setting, None, now)
+            ..Self::new(plan, context, None, now)
         };
         state.problems.tally.keeps_all = true;
         state
@@ -174,7 +174,7 @@ impl State {
             self.saved_mirrors.clone_from(self.pods.memory());
             self.problems.mark(Unsaved::Progress);
         }
-        self.heed_node(now);
+        self.apply_node(now);
         self.step_gates(now);
         if self.phase != Phase::Running {
             self.problems.outbox.release(now.uptime, true);
@@ -221,12 +221,12 @@ impl State {
                 target,
                 answer,
             } => self.gates.answer(&gate, target, answer),
-            Input::Node(node) => self.node = node.map_or(NodeSight::Missing, NodeSight::Fresh),
+            Input::Node(node) => self.node = node.map_or(NodeCache::Missing, NodeCache::Fresh),
             Input::NodeLost => {
                 self.node = self
                     .node()
                     .cloned()
-                    .map_or(NodeSight::Missing, NodeSight::Stale);
+                    .map_or(NodeCache::Missing, NodeCache::Stale);
             }
             Input::CsiDrivers(drivers) => self.drivers = drivers,
             Input::Slot { gate, slot } => self.gates.slot(gate, slot),
@@ -291,7 +291,7 @@ impl State {
         if out_of_time || !awaits_pods || start.deferred.len() >= MAX_DEFERRED {
             self.take_deferred(now);
         }
-        let awaits_api = awaits_pods || matches!(self.node, NodeSight::Awaited);
+        let awaits_api = awaits_pods || matches!(self.node, NodeCache::Awaited);
         if out_of_time || (!awaits_api && self.problems.has_read_backlogs()) {
             self.start = None;
         }
@@ -314,7 +314,7 @@ impl State {
                 self.kubelet_is_hidden = true;
                 self.problems.await_result(rule, now);
             }
-        } else if !matches!(self.node, NodeSight::Awaited) {
+        } else if !matches!(self.node, NodeCache::Awaited) {
             for (finding, is_taken) in self.without_kubelet.values_mut() {
                 if !std::mem::replace(is_taken, true) {
                     (self.problems).take_poll(std::slice::from_ref(finding), &self.pods, now);
@@ -337,8 +337,8 @@ impl State {
 
     /// Takes over the Node's conditions, and clears those that an operator names. Both wait for the
     /// backlogs, which would undo them.
-    fn heed_node(&mut self, now: Now) {
-        let (NodeSight::Fresh(node), None) = (&self.node, &self.start) else {
+    fn apply_node(&mut self, now: Now) {
+        let (NodeCache::Fresh(node), None) = (&self.node, &self.start) else {
             return;
         };
         if !std::mem::replace(&mut self.has_adopted, true) {
@@ -379,7 +379,7 @@ impl State {
             }
         };
         let facts = Facts {
-            node: if let NodeSight::Fresh(node) = &self.node {
+            node: if let NodeCache::Fresh(node) = &self.node {
                 Some(node)
             } else {
                 None
@@ -408,8 +408,8 @@ impl State {
     /// The Node as last seen.
     pub fn node(&self) -> Option<&Arc<Node>> {
         match &self.node {
-            NodeSight::Fresh(node) | NodeSight::Stale(node) => Some(node),
-            NodeSight::Awaited | NodeSight::Missing => None,
+            NodeCache::Fresh(node) | NodeCache::Stale(node) => Some(node),
+            NodeCache::Awaited | NodeCache::Missing => None,
         }
     }
 
@@ -500,7 +500,7 @@ impl Start {
 
     fn defers(&self, batch: &LogBatch) -> bool {
         let names_a_pod = batch.matches.iter().any(|found| {
-            found.sighting.arrival != Arrival::Live && found.finding.subject.container.is_some()
+            found.position.arrival != Arrival::Live && found.finding.subject.container.is_some()
         });
         (self.awaits_pods && names_a_pod)
             || self.deferred.iter().any(|earlier| earlier.log == batch.log)

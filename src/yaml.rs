@@ -16,7 +16,7 @@ const LIMIT: Size = Size {
 };
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct YamlNode {
     pub line: usize,
     pub value: Value,
 }
@@ -28,12 +28,12 @@ pub enum Value {
         text: Rc<str>,
         plain: bool,
     },
-    List(Rc<[Node]>),
+    List(Rc<[YamlNode]>),
     /// In the order written, repeated keys included. Merge keys (`<<`) are already applied.
-    Map(Rc<[(Node, Node)]>),
+    Map(Rc<[(YamlNode, YamlNode)]>),
 }
 
-impl Node {
+impl YamlNode {
     pub fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Scalar { text, .. } => Some(text),
@@ -131,7 +131,7 @@ pub fn unknown_tags(text: &str) -> Vec<UnknownTag> {
 }
 
 /// Reads one document at a time, so a broken later one does not spoil the first.
-pub fn documents(text: &str) -> impl Iterator<Item = Result<Node, SyntaxError>> {
+pub fn documents(text: &str) -> impl Iterator<Item = Result<YamlNode, SyntaxError>> {
     let mut parser = parser(text);
     std::iter::from_fn(move || {
         let mut tree = Tree::default();
@@ -169,8 +169,8 @@ pub enum Precedence {
 pub struct Tree {
     precedence: Precedence,
     open: Vec<Collection>,
-    root: Option<Node>,
-    anchors: HashMap<usize, (Node, Size)>,
+    root: Option<YamlNode>,
+    anchors: HashMap<usize, (YamlNode, Size)>,
     /// So far, with aliases expanded.
     values: usize,
     bytes: usize,
@@ -189,7 +189,7 @@ struct Collection {
     line: usize,
     anchor: usize,
     size: Size,
-    items: Vec<Node>,
+    items: Vec<YamlNode>,
 }
 
 impl Tree {
@@ -201,7 +201,7 @@ impl Tree {
     }
 
     /// Returns the document once it is whole.
-    pub fn take(&mut self, event: Event, line: usize) -> Result<Option<Node>, SyntaxError> {
+    pub fn take(&mut self, event: Event, line: usize) -> Result<Option<YamlNode>, SyntaxError> {
         let refuse = |cause: &str| SyntaxError {
             line,
             cause: cause.to_owned(),
@@ -221,7 +221,7 @@ impl Tree {
                     text: text.as_ref().into(),
                     plain,
                 };
-                self.add(Node { line, value }, anchor, size);
+                self.add(YamlNode { line, value }, anchor, size);
             }
             Event::Alias(anchor) => {
                 let known = self.anchors.get(&anchor).cloned();
@@ -254,7 +254,7 @@ impl Tree {
                     _ => Value::Map(entries(&ended.items, self.precedence)?.into()),
                 };
                 self.add(
-                    Node {
+                    YamlNode {
                         line: ended.line,
                         value,
                     },
@@ -286,7 +286,7 @@ impl Tree {
         }
     }
 
-    fn add(&mut self, node: Node, anchor: usize, size: Size) {
+    fn add(&mut self, node: YamlNode, anchor: usize, size: Size) {
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), size));
         }
@@ -302,8 +302,11 @@ impl Tree {
 }
 
 /// Pairs keys with values, and applies merges. Of the maps in one merge, the first to have a key counts.
-fn entries(items: &[Node], precedence: Precedence) -> Result<Vec<(Node, Node)>, SyntaxError> {
-    let is_merge = |key: &Node| key.plain() == Some("<<");
+fn entries(
+    items: &[YamlNode],
+    precedence: Precedence,
+) -> Result<Vec<(YamlNode, YamlNode)>, SyntaxError> {
+    let is_merge = |key: &YamlNode| key.plain() == Some("<<");
     let pairs = items.as_chunks().0;
     // Whether a key that is settled came from a merge.
     let mut settled = BTreeMap::new();
@@ -347,7 +350,7 @@ fn entries(items: &[Node], precedence: Precedence) -> Result<Vec<(Node, Node)>, 
 mod tests {
     use super::*;
 
-    fn first(text: &str) -> Result<Node, SyntaxError> {
+    fn first(text: &str) -> Result<YamlNode, SyntaxError> {
         documents(text).next().unwrap()
     }
 

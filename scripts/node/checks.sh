@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What an operator does to a node and should then see, in order. Each check leaves the node healthy.
 
-: "${run:?}" "${patience:?}"
+: "${run:?}" "${timeout:?}"
 manifests=/etc/kubernetes/manifests
 
 step() {
@@ -224,7 +224,7 @@ check_frozen_root() {
 check_uninstall() {
   step "Uninstalling leaves nothing in the cluster"
   look_back_on_agent
-  kubectl delete --filename=daemonset.yaml --timeout="${patience}s" >>"$run/apply.log"
+  kubectl delete --filename=daemonset.yaml --timeout="${timeout}s" >>"$run/apply.log"
   wait_for "the agent to end" on_node "! pidof nodevigil"
   tar -xOf "$run/share/nodevigil-image.tar" layer.tar | tar -xC "$run" ./nodevigil
   "$run/nodevigil" cleanup --all-nodes >"$run/cleanup.log"

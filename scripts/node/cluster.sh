@@ -6,14 +6,14 @@
 share=$run/share
 api_port=6443
 # The guest's processor is emulated, and may share a core with other work. Only a failure waits this long.
-patience=${NODEVIGIL_PATIENCE:-900}
+timeout=${NODEVIGIL_TIMEOUT:-900}
 
 # wait_for WHAT COMMAND...
 wait_for() {
-  local what=$1 deadline=$((SECONDS + patience))
+  local what=$1 deadline=$((SECONDS + timeout))
   shift
   until "$@" >"$run/last-attempt.log" 2>&1; do
-    ((SECONDS < deadline)) || flunk "waited $patience s in vain for $what: $(<"$run/last-attempt.log")"
+    ((SECONDS < deadline)) || flunk "waited $timeout s in vain for $what: $(<"$run/last-attempt.log")"
     sleep 1
   done
 }
@@ -34,7 +34,7 @@ send_to_node() {
 
 # on_node SCRIPT: gives its output and its status.
 on_node() {
-  local job deadline=$((SECONDS + patience))
+  local job deadline=$((SECONDS + timeout))
   job=$(send_to_node "$1")
   until [[ -s $job.status ]]; do
     ((SECONDS < deadline)) || flunk "the node did not finish: $1"
@@ -99,7 +99,7 @@ write_busybox_image() {
 
 boot_node() {
   # A starved emulator is not a fault of the node.
-  local tolerance="nosoftlockup rcupdate.rcu_cpu_stall_suppress=1 systemd.default_timeout_start_sec=$patience"
+  local tolerance="nosoftlockup rcupdate.rcu_cpu_stall_suppress=1 systemd.default_timeout_start_sec=$timeout"
   write_busybox_image
   cp scripts/node/guest "$(command -v kubelet)" "$share/"
   TMPDIR=$run serve qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -display none -serial "file:$run/console.log" \

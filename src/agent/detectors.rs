@@ -5,14 +5,15 @@ use std::{collections::BTreeMap, io, sync::Arc};
 use tokio::task::JoinSet;
 
 use crate::{
-    detect::{logs::Follower, probes::Scheduler},
     host::Host,
+    logs::Follower,
     model::{
         input::Inputs,
         plan::{LogSource, Plan},
         pod::PodSources,
     },
     pods::sources::StaticSources,
+    probes::Scheduler,
     state::State,
 };
 

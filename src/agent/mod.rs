@@ -24,7 +24,7 @@ use self::{
 use crate::{
     cluster::{Api, Cluster, Reporting},
     config,
-    host::{self, Host, wait::Leash},
+    host::{self, Host, wait::StopHandle},
     model::{
         input::{Input, Inputs},
         plan::Plan,
@@ -32,12 +32,12 @@ use crate::{
     },
     npd::stats,
     serve::{self, Port, Query, Surroundings},
-    state::{Setting, State},
+    state::{RunContext, State},
 };
 
 /// Together under the five seconds that a stop may take.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
-const SAVE_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+const SAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// All that the agent needs, checked already.
 pub struct Launch {
@@ -118,7 +118,7 @@ pub async fn run(launch: Launch) -> Result<()> {
         taints: reporting.is_some_and(|reporting| reporting.taints),
     };
     let sends_events = reporting.is_some_and(|reporting| reporting.events);
-    let setting = Setting {
+    let context = RunContext {
         node_name: node_name.clone(),
         boot: host.boot(),
         reads_cluster: reach.reads,
@@ -128,14 +128,14 @@ pub async fn run(launch: Launch) -> Result<()> {
         Cluster::start(
             api,
             &node_name,
-            &setting.boot.id,
+            &context.boot.id,
             how,
             inputs.clone(),
             &mut tasks,
         )
     });
     let stored = state_file::load(&state_dir).await;
-    let (state, config_watch) = first_state(config, stored, setting, reach, &inputs)?;
+    let (state, config_watch) = first_state(config, stored, context, reach, &inputs)?;
     let mut agent = Agent {
         state,
         unopened_ports,
@@ -168,10 +168,10 @@ pub async fn run(launch: Launch) -> Result<()> {
                 Some(input) = inbox.recv() => break input,
                 () = host::sleep_until(deadline) => break Input::Tick,
                 Some(query) = asked.recv() => agent.answer(query),
-                Some(()) = hang_up.recv() => config_watch.iter().for_each(Leash::nudge),
+                Some(()) = hang_up.recv() => config_watch.iter().for_each(StopHandle::nudge),
                 () = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
                     // A second signal ends the wait for the API server.
-                    stop_by = Some(host::uptime() + if stop_by.is_some() { Duration::ZERO } else { FLUSH_PATIENCE });
+                    stop_by = Some(host::uptime() + if stop_by.is_some() { Duration::ZERO } else { FLUSH_TIMEOUT });
                     agent.stop_detecting(&mut inbox);
                     break Input::Stopping;
                 }
@@ -180,7 +180,7 @@ pub async fn run(launch: Launch) -> Result<()> {
         };
     }
     agent.tasks.shutdown().await;
-    agent.saver.finish(SAVE_PATIENCE).await;
+    agent.saver.finish(SAVE_TIMEOUT).await;
     Ok(())
 }
 
@@ -247,10 +247,10 @@ async fn lost_task(tasks: &mut JoinSet<()>) -> Error {
 fn first_state(
     config: Config,
     stored: Stored,
-    setting: Setting,
+    context: RunContext,
     reach: Reach,
     inputs: &Inputs,
-) -> Result<(State, Option<Leash>)> {
+) -> Result<(State, Option<StopHandle>)> {
     let (plan, refusal, watch) = match config {
         Config::Fixed(plan) => (*plan, None, None),
         Config::File(path, context) => {
@@ -261,7 +261,7 @@ fn first_state(
             (plan, refusal, Some(watch))
         }
     };
-    let mut state = State::new(reach.fit(plan), setting, stored.saved, host::now());
+    let mut state = State::new(reach.fit(plan), context, stored.saved, host::now());
     if let Some(error) = refusal {
         state.start_refused(error, host::now());
     }
@@ -274,7 +274,7 @@ fn watch_config(
     context: config::Context,
     reach: Reach,
     inputs: Inputs,
-) -> Result<Leash> {
+) -> Result<StopHandle> {
     let name = path.to_owned();
     let reload = move |text: Result<&str, &str>| {
         let plan = text

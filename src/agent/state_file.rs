@@ -25,7 +25,7 @@ const DAMAGED: &str = "state.json.damaged";
 const CONFIG: &str = "last-good-config.yaml";
 const PRIVATE: u32 = 0o600;
 const MAX_BYTES: u64 = 16 << 20;
-const LOAD_PATIENCE: Duration = Duration::from_secs(5);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Stored {
@@ -45,7 +45,7 @@ pub async fn load(folder: &Path) -> Stored {
             last_good_config: read_config(&owned),
         }
     };
-    let outcome = Detached::default().run(LOAD_PATIENCE, read_all).await;
+    let outcome = Detached::default().run(LOAD_TIMEOUT, read_all).await;
     outcome.unwrap_or_else(|error| {
         let folder = folder.display();
         tracing::warn!("cannot read the state in {folder}, and starts without it: {error}");
@@ -134,10 +134,10 @@ impl Saver {
         });
     }
 
-    /// Waits for the last write, but no longer than `patience`.
-    pub async fn finish(self, patience: Duration) {
+    /// Waits for the last write, but no longer than `timeout`.
+    pub async fn finish(self, timeout: Duration) {
         drop(self.latest);
-        let _ = tokio::time::timeout(patience, self.ended).await;
+        let _ = tokio::time::timeout(timeout, self.ended).await;
     }
 }
 

@@ -12,15 +12,17 @@ use super::{
     output::{self, BAD, Format, GOOD, PLAIN, Table, UNSURE, counted},
 };
 use crate::{
-    detect::{kernel, logs, plugin::Plugins, probes::Runner},
     host::{self, Host},
+    kernel, logs,
     model::{
         event::Incident,
         finding::{Finding, Verdict},
         input::Input,
         plan::{LogSource, Plan, Task},
     },
+    plugins::Plugins,
     pods::sources,
+    probes::Runner,
     state::State,
 };
 

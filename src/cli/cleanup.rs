@@ -13,8 +13,8 @@ use super::{
 use crate::{
     cluster::{
         self, Access,
-        fleet::{self, Slots},
         marks::{self, MarkedNode},
+        nodes::{self, Slots},
     },
     model::{
         gate::Gate,
@@ -54,7 +54,7 @@ fn taint_key(text: &str) -> Result<String, &'static str> {
 }
 
 /// What was done, as it is printed.
-struct Ledger {
+struct Report {
     /// Absent for JSON.
     table: Option<Table<4>>,
     done: &'static str,
@@ -86,7 +86,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     let api = Access::for_operator(shared.kubeconfig.clone())?
         .connect(&shared.host()?)
         .await?;
-    let mut ledger = Ledger {
+    let mut report = Report {
         table: (!flags.format.is_json()).then(|| Table::new(["NODE", "ACTION", "KIND", "NAME"])),
         done: if flags.dry_run {
             "would remove"
@@ -99,7 +99,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         printed: Ok(()),
     };
 
-    let nodes = fleet::read_nodes(&api, name, MarkedNode::decode).await?;
+    let nodes = nodes::read_nodes(&api, name, MarkedNode::decode).await?;
     let agents = marks::agent_pods(&api, name, &flags.namespace).await;
     let agents = agents.context("cannot list pods, to tell whether the agents have gone")?;
     let (mut failures, mut unclean) = (Vec::new(), Vec::new());
@@ -109,8 +109,8 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
             .map_or_else(|bad| &bad.name, |it| &it.node.metadata.name);
         let name = name.clone();
         if let Some(pod) = agents.get(&name) {
-            ledger.skipped += 1;
-            ledger.add([&name, "skipped", "pod", pod]);
+            report.skipped += 1;
+            report.add([&name, "skipped", "pod", pod]);
             unclean.push(name);
             continue;
         }
@@ -119,7 +119,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
             if !flags.dry_run {
                 marked.clone().remove_marks(&api, &flags.taints).await?;
             }
-            ledger.node(&marked, &flags.taints, &gates);
+            report.node(&marked, &flags.taints, &gates);
             anyhow::Ok(())
         };
         if let Err(error) = cleaned.await {
@@ -145,19 +145,19 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
             if !flags.dry_run {
                 slots.delete(lease).await?;
             }
-            ledger.removed(lease.holder().unwrap_or("-"), "lease", &lease.metadata.name);
+            report.removed(lease.holder().unwrap_or("-"), "lease", &lease.metadata.name);
         }
         anyhow::Ok(())
     };
     failures.extend((swept.await.err()).map(|error| format!("cannot delete the slots: {error}")));
-    let outcome = Outcome::of(ledger.skipped > 0);
-    let printed = output::unless_closed(ledger.finish());
+    let outcome = Outcome::of(report.skipped > 0);
+    let printed = output::unless_closed(report.finish());
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     printed?;
     Ok(outcome)
 }
 
-impl Ledger {
+impl Report {
     fn node(&mut self, marked: &MarkedNode, also: &[String], gates: &[Gate]) {
         let (node, marks) = (&marked.node, marked.marks(also));
         let name = &node.metadata.name;

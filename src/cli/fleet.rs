@@ -11,7 +11,7 @@ use super::{
     output::{self, BAD, Format, GOOD, Table, UNSURE, counted},
 };
 use crate::{
-    cluster::{Access, fleet},
+    cluster::{Access, nodes},
     model::{
         condition::Status,
         gate::is_gate_condition,
@@ -45,7 +45,7 @@ pub async fn status(shared: &Shared, name: Option<&str>, format: &Format) -> Res
         .connect(&shared.host()?)
         .await?;
     let mut nodes = Vec::new();
-    for node in fleet::read_nodes(&api, name, fleet::decode_node).await? {
+    for node in nodes::read_nodes(&api, name, nodes::decode_node).await? {
         match node {
             Ok(node) => nodes.push(node),
             Err(error) if name.is_some() => return Err(error.into()),

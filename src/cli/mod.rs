@@ -19,8 +19,8 @@ use clap::{Args, Parser, Subcommand};
 use self::invocation::Program;
 use crate::{
     config,
-    detect::kernel,
     host::Host,
+    kernel,
     model::{plan::Plan, text::one_line},
     npd::{
         Monitors,

@@ -19,11 +19,9 @@ use super::{
     output::{self, Format, PLAIN, Table, counted},
 };
 use crate::{
-    detect::{
-        kernel::{Examiner, saved::SavedLog},
-        matcher::{Matcher, NearMiss},
-    },
     host,
+    kernel::{OwnershipCheck, saved_log::SavedLog},
+    matcher::{Matcher, NearMiss},
     model::{
         event::Incident,
         finding::Match,
@@ -56,7 +54,7 @@ struct Replay {
     state: State,
     started: Now,
     /// Only with `--host-root`, since a saved log is seldom this machine's.
-    examiner: Option<Examiner>,
+    ownership: Option<OwnershipCheck>,
     /// Absent for JSON.
     table: Option<Table<4>>,
     incidents: usize,
@@ -84,7 +82,10 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     let mut replay = Replay {
         state: State::offline(plan.clone(), "node", host.boot(), started),
         started,
-        examiner: shared.host_root.is_some().then(|| Examiner::new(host)),
+        ownership: shared
+            .host_root
+            .is_some()
+            .then(|| OwnershipCheck::new(host)),
         table: (!flags.format.is_json())
             .then(|| Table::new(["RECORD", "REASON", "CONDITION", "MESSAGE"])),
         incidents: 0,
@@ -205,13 +206,13 @@ fn chosen_logs<'a>(plan: &'a Plan, name: Option<&str>) -> Result<Vec<&'a Log>> {
 
 impl Replay {
     fn take(&mut self, log: &Log, matches: &mut Vec<Match>) -> io::Result<()> {
-        if let Some(examiner) = &mut self.examiner {
+        if let Some(ownership) = &mut self.ownership {
             for found in &mut *matches {
-                examiner.examine(found);
+                ownership.examine(found);
             }
         }
-        for of_record in matches.chunk_by(|one, next| one.sighting == next.sighting) {
-            let sighting = of_record[0].sighting;
+        for of_record in matches.chunk_by(|one, next| one.position == next.position) {
+            let position = of_record[0].position;
             let batch = LogBatch {
                 log: log.name.clone(),
                 matches: of_record.to_vec(),
@@ -219,14 +220,14 @@ impl Replay {
             };
             // The log's clock, so that `clearAfter` passes as it did then.
             let now = Now {
-                uptime: sighting.time.min(LATEST),
+                uptime: position.time.min(LATEST),
                 ..self.started
             };
             self.state.step(Input::Tick, now);
             self.state.step(Input::Log(batch), now);
             while let Some(incident) = self.state.problems.tally.recent.pop_front() {
                 self.show(
-                    sighting.cursor.position,
+                    position.cursor.position,
                     &Incident {
                         time: None,
                         ..incident
@@ -266,7 +267,7 @@ impl Replay {
             .find(|rule| rule.id == miss.rule);
         let (reason, number) = (
             rule.map_or("", |rule| &rule.reason),
-            record.sighting.cursor.position,
+            record.position.cursor.position,
         );
         let Some(table) = &mut self.table else {
             return writeln!(

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     api::{Api, Call, Failure},
-    fleet::{Undecodable, decode_node, list_in_pages, read_node_json},
+    nodes::{Undecodable, decode_node, list_in_pages, read_node_json},
     taints,
 };
 use crate::model::{

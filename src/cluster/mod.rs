@@ -4,15 +4,15 @@ mod access;
 mod api;
 mod conditions;
 mod events;
-pub mod fleet;
+mod follow;
 mod kubeconfig;
 mod list;
 pub mod marks;
+pub mod nodes;
 mod proxy;
 mod retry;
 mod server;
 mod slots;
-mod sources;
 mod taints;
 mod watch;
 mod writer;
@@ -37,7 +37,7 @@ use self::{
 use crate::{
     model::{
         input::{Input, Inputs},
-        node::{Desired, Node, SlotWish},
+        node::{Desired, Node, SlotRequest},
     },
     state::State,
 };
@@ -75,7 +75,7 @@ impl Link {
     }
 
     async fn read_node(&self, name: &str) -> Result<Option<Node>, Failure> {
-        fleet::read_node(&self.api, name).await
+        nodes::read_node(&self.api, name).await
     }
 }
 
@@ -84,7 +84,7 @@ pub struct Cluster {
     link: Link,
     desired: Sender<Desired>,
     delivery: Sender<Option<Delivery>>,
-    slot_wishes: Sender<BTreeMap<String, SlotWish>>,
+    slot_requests: Sender<BTreeMap<String, SlotRequest>>,
     pods: Option<AbortHandle>,
     /// Whether the pods' watch began with a list that a gate may rest on.
     pods_are_for_gates: bool,
@@ -105,13 +105,13 @@ impl Cluster {
             node_name: node_name.to_owned(),
             inputs,
         };
-        let (desired, delivery, slot_wishes) =
+        let (desired, delivery, slot_requests) =
             (Sender::default(), Sender::default(), Sender::default());
         let (news, heard) = mpsc::channel(4);
         let conditions = (reporting.heartbeat.into_iter()).flat_map(|heartbeat| {
             Types::BOTH.map(|types| ConditionWriter::new(types, boot_id.to_owned(), heartbeat))
         });
-        tasks.spawn(sources::follow_node(
+        tasks.spawn(follow::follow_node(
             link.clone(),
             desired.subscribe(),
             news,
@@ -129,14 +129,14 @@ impl Cluster {
             tasks.spawn(slots::serve(
                 link.clone(),
                 reporting.namespace,
-                slot_wishes.subscribe(),
+                slot_requests.subscribe(),
             ));
         }
         Self {
             link,
             desired,
             delivery,
-            slot_wishes,
+            slot_requests,
             pods: None,
             pods_are_for_gates: false,
             csi_node: None,
@@ -152,17 +152,17 @@ impl Cluster {
         });
         publish(&self.desired, state.desired());
         publish(&self.delivery, delivery);
-        publish(&self.slot_wishes, state.gates.slot_wishes.clone());
+        publish(&self.slot_requests, state.gates.slot_requests.clone());
         let link = &self.link;
         let for_gates = state.plan.gates_need_pods();
         if !std::mem::replace(&mut self.pods_are_for_gates, for_gates) && for_gates {
             self.pods.take().inspect(AbortHandle::abort);
         }
         switch(&mut self.pods, state.plan.pods.api, || {
-            tasks.spawn(sources::follow_pods(link.clone(), for_gates))
+            tasks.spawn(follow::follow_pods(link.clone(), for_gates))
         });
         switch(&mut self.csi_node, state.plan.needs_csi_node(), || {
-            tasks.spawn(sources::follow_csi_node(link.clone()))
+            tasks.spawn(follow::follow_csi_node(link.clone()))
         });
     }
 

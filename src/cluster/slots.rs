@@ -20,7 +20,7 @@ use super::{
 };
 use crate::model::{
     input::Input,
-    node::{Metadata, Node, Slot, SlotWish, time_if_readable},
+    node::{Metadata, Node, Slot, SlotRequest, time_if_readable},
 };
 
 const GATE_LABEL: &str = "nodevigil.io/gate";
@@ -192,16 +192,21 @@ fn takeable(
         .collect()
 }
 
-async fn grant(link: &Link, slots: &Slots, gate: &str, wish: &SlotWish) -> Result<Slot, Failure> {
+async fn grant(
+    link: &Link,
+    slots: &Slots,
+    gate: &str,
+    request: &SlotRequest,
+) -> Result<Slot, Failure> {
     let mut leases = slots.list(Some(gate)).await?;
     let own = leases
         .iter()
         .find(|lease| lease.holder() == Some(&link.node_name));
-    let SlotWish::Take {
+    let SlotRequest::Take {
         node_uid,
         max_nodes,
         cooldown,
-    } = wish
+    } = request
     else {
         if let Some(own) = own {
             slots.write(gate, own, None).await?;
@@ -236,21 +241,21 @@ async fn grant(link: &Link, slots: &Slots, gate: &str, wish: &SlotWish) -> Resul
     Ok(Slot::AllTaken)
 }
 
-/// Carries out the gates' wishes. Leases are read only while a wish is open.
+/// Carries out the gates' requests. Leases are read only while a request is open.
 pub async fn serve(
     link: Link,
     namespace: String,
-    mut wishes: watch::Receiver<BTreeMap<String, SlotWish>>,
+    mut requests: watch::Receiver<BTreeMap<String, SlotRequest>>,
 ) {
     let slots = Slots::new(link.api.clone(), &namespace);
     let mut retry = Retry::new("take or free a gate's slot", &link.inputs);
-    let (mut open, mut pause) = (BTreeMap::<String, SlotWish>::new(), FIRST_LOOK);
+    let (mut open, mut pause) = (BTreeMap::<String, SlotRequest>::new(), FIRST_LOOK);
     loop {
         let mut failure = None;
-        for (gate, wish) in std::mem::take(&mut open) {
-            let outcome = grant(&link, &slots, &gate, &wish).await;
+        for (gate, request) in std::mem::take(&mut open) {
+            let outcome = grant(&link, &slots, &gate, &request).await;
             if !matches!(outcome, Ok(Slot::Held | Slot::Freed)) {
-                open.insert(gate.clone(), wish);
+                open.insert(gate.clone(), request);
             }
             match outcome {
                 Ok(slot) => link.tell(Input::Slot { gate, slot }).await,
@@ -268,8 +273,8 @@ pub async fn serve(
             }
         };
         pause = (pause * 3 / 2).min(SLOWEST_LOOK);
-        if let Ok(Ok(())) = timeout(wait, wishes.changed()).await {
-            (open, pause) = (wishes.borrow_and_update().clone(), FIRST_LOOK);
+        if let Ok(Ok(())) = timeout(wait, requests.changed()).await {
+            (open, pause) = (requests.borrow_and_update().clone(), FIRST_LOOK);
         }
     }
 }

@@ -9,8 +9,8 @@ use super::{
     Link,
     api::{Call, Failure},
     conditions::{ConditionWriter, Types},
+    follow::NodeNews,
     retry::Retry,
-    sources::NodeNews,
     taints,
 };
 use crate::{

@@ -11,7 +11,7 @@ use super::{
     reader::{Field, Table},
 };
 use crate::{
-    detect::{checks, kernel},
+    checks, kernel,
     model::plan::{JournalFilter, Log, LogSource, Plan},
     pods,
 };

@@ -7,7 +7,7 @@ use super::{
     reader::{Field, Table},
 };
 use crate::{
-    detect::{checks, kernel},
+    checks, kernel,
     model::{
         condition::KUBERNETES_TYPES,
         plan::{JournalFilter, Log, LogSource, Place, Plan, Probe, Task},

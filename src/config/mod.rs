@@ -91,8 +91,8 @@ pub fn first_plan(
 /// The error has a line for each mistake, as `file:line: path: cause`.
 pub fn parse(text: &str, file: &Path, context: &Context) -> Result<Plan, String> {
     let at = |line, cause: &str| one_line(&format!("{}:{line}: {cause}", file.display()));
-    let mut documents =
-        yaml::documents(text).filter(|document| !document.as_ref().is_ok_and(yaml::Node::is_null));
+    let mut documents = yaml::documents(text)
+        .filter(|document| !document.as_ref().is_ok_and(yaml::YamlNode::is_null));
     let root = match (documents.next(), documents.next()) {
         (Some(Err(error)), _) | (_, Some(Err(error))) => return Err(at(error.line, &error.cause)),
         (_, Some(Ok(second))) => {
@@ -122,7 +122,7 @@ pub fn parse(text: &str, file: &Path, context: &Context) -> Result<Plan, String>
 }
 
 /// `nodeSelector: !spot` would otherwise be an empty selector, and `pattern: !a b` the pattern `b`.
-fn refuse_tags(text: &str, root: &yaml::Node, mistakes: &Mistakes) {
+fn refuse_tags(text: &str, root: &yaml::YamlNode, mistakes: &Mistakes) {
     let headers = root.get("pods").and_then(|pods| pods.get("headers"));
     for yaml::UnknownTag { line, name } in yaml::unknown_tags(text) {
         let cause = if headers.is_some_and(|headers| headers.lines().contains(&line)) {

@@ -4,7 +4,7 @@ use std::{cell::RefCell, fmt::Display, path::PathBuf, str::FromStr, time::Durati
 
 use crate::{
     model::{names, time::parse_duration},
-    yaml::{Node, Value},
+    yaml::{Value, YamlNode},
 };
 
 /// Each with its line.
@@ -30,7 +30,7 @@ impl Mistakes {
 /// A value in the config. Its readers note a mistake and return nothing if it is not what they read.
 #[derive(Clone, Debug)]
 pub struct Field<'a> {
-    node: &'a Node,
+    node: &'a YamlNode,
     path: String,
     /// What stands in for each mistake here and below, where keys and values can be secrets.
     secret: Option<&'static str>,
@@ -42,7 +42,7 @@ pub struct Field<'a> {
 pub struct Table<'a>(Field<'a>);
 
 impl<'a> Field<'a> {
-    pub fn root(node: &'a Node, mistakes: &'a Mistakes) -> Self {
+    pub fn root(node: &'a YamlNode, mistakes: &'a Mistakes) -> Self {
         Self {
             node,
             path: String::new(),
@@ -73,7 +73,7 @@ impl<'a> Field<'a> {
         None
     }
 
-    fn child(&self, node: &'a Node, key: &str) -> Self {
+    fn child(&self, node: &'a YamlNode, key: &str) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
         let path = match self.secret {
             Some(_) => self.path.clone(),

@@ -9,7 +9,7 @@ use std::{
 
 use crate::host::{
     self,
-    wait::{Changes, Leash, Waiter, Wake, leash},
+    wait::{Changes, StopHandle, Waiter, Wake, stop_handle},
 };
 
 /// A writer has this long between two writes before the file counts as whole.
@@ -19,14 +19,14 @@ const MAX_DELAY: Duration = Duration::from_secs(1);
 const RESCAN: Duration = Duration::from_mins(1);
 
 /// Calls `changed` with the file's text, or why it cannot be read, whenever that differs from the
-/// last one, starting from `last`. A nudge on the leash reads it at once, changed or not.
+/// last one, starting from `last`. A nudge on the stop_handle reads it at once, changed or not.
 pub fn start(
     path: &Path,
     mut last: Result<String, String>,
     changed: impl Fn(Result<&str, &str>) + Send + 'static,
-) -> io::Result<Leash> {
+) -> io::Result<StopHandle> {
     let path = path::absolute(path)?;
-    let (leash, waiter) = leash()?;
+    let (stop_handle, waiter) = stop_handle()?;
     thread::Builder::new()
         .name("config".to_owned())
         .spawn(move || {
@@ -46,7 +46,7 @@ pub fn start(
                 wake = until_quiet(&waiter, &changes, &path, rescan);
             }
         })?;
-    Ok(leash)
+    Ok(stop_handle)
 }
 
 /// The file, its folder, where a ConfigMap's `..data` link is swapped, and its target's folder.

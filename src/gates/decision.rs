@@ -75,7 +75,7 @@ pub struct Decision {
 pub struct Memory {
     /// The requirements' state, and since when it has been so.
     streak: Option<(Truth, Duration)>,
-    spell: Option<Spell>,
+    period: Option<TaintedPeriod>,
     timed_out: bool,
     /// An order stands, and the writer keeps trying it, until the next decision.
     is_adding: bool,
@@ -86,7 +86,7 @@ pub struct Memory {
 
 /// An unbroken time with the taint on the Node.
 #[derive(Clone, Copy, Debug)]
-struct Spell {
+struct TaintedPeriod {
     seen_at: Duration,
     /// How long it had lasted before this process saw it.
     earlier: Duration,
@@ -96,13 +96,13 @@ struct Spell {
 impl Memory {
     /// Picks up where an earlier process left off: `waited` if it had seen the taint that is there.
     pub fn resumed(waited: Option<Duration>, timed_out: bool, now: Duration) -> Self {
-        let spell = waited.map(|earlier| Spell {
+        let period = waited.map(|earlier| TaintedPeriod {
             seen_at: now,
             earlier,
             ordered_remove: false,
         });
         Self {
-            spell,
+            period,
             timed_out,
             ..Self::default()
         }
@@ -115,8 +115,8 @@ impl Memory {
 
     /// How long the taint has been there.
     pub fn waited(&self, now: Duration) -> Duration {
-        self.spell.map_or(Duration::ZERO, |spell| {
-            spell.earlier + now.saturating_sub(spell.seen_at)
+        self.period.map_or(Duration::ZERO, |period| {
+            period.earlier + now.saturating_sub(period.seen_at)
         })
     }
 
@@ -159,8 +159,8 @@ impl Memory {
             None => self.while_open(gate, seen, since, now, &mut decision),
         }
         self.is_adding = decision.order == Order::Add;
-        if let (Order::Remove, Some(spell)) = (decision.order, &mut self.spell) {
-            spell.ordered_remove = true;
+        if let (Order::Remove, Some(period)) = (decision.order, &mut self.period) {
+            period.ordered_remove = true;
         }
         let may_land_until = self
             .ordered_add_at
@@ -174,9 +174,9 @@ impl Memory {
 
     /// Notices the taint coming and going. Only what we ordered is worth telling of.
     fn follow_taint(&mut self, seen: Situation, now: Duration) -> Option<Milestone> {
-        match (self.spell, seen.tainted) {
+        match (self.period, seen.tainted) {
             (None, true) => {
-                self.spell = Some(Spell {
+                self.period = Some(TaintedPeriod {
                     seen_at: now,
                     earlier: Duration::ZERO,
                     ordered_remove: false,
@@ -185,10 +185,12 @@ impl Memory {
                 let ordered = self.ordered_add_at.take().is_some();
                 (ordered && seen.added_by_us).then_some(Milestone::Closed)
             }
-            (Some(spell), false) => {
+            (Some(period), false) => {
                 let waited = self.waited(now);
-                self.spell = None;
-                spell.ordered_remove.then_some(Milestone::Opened { waited })
+                self.period = None;
+                period
+                    .ordered_remove
+                    .then_some(Milestone::Opened { waited })
             }
             _ => None,
         }

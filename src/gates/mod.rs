@@ -1,7 +1,7 @@
 //! Gates: which taints to remove and add, and the records and slots that go with them.
 
 mod decision;
-mod keeper;
+mod gate_state;
 mod reboot;
 mod report;
 mod requirements;
@@ -15,14 +15,14 @@ use std::{
 
 use self::{
     decision::{Forced, Order},
-    keeper::Keeper,
+    gate_state::GateState,
 };
 pub use self::{report::GateView, requirements::Facts};
 use crate::model::{
     condition::Condition,
     event::Notice,
     gate::{Answer, Gate, Target},
-    node::{Node, Slot, SlotWish, Taint, TaintChange, annotation, list_value},
+    node::{Node, Slot, SlotRequest, Taint, TaintChange, annotation, list_value},
     plan::Probe,
     time::{Boot, Now},
 };
@@ -30,7 +30,7 @@ use crate::model::{
 #[derive(Debug, Default)]
 pub struct Gates {
     /// Each comes after those that it waits on.
-    keepers: Vec<Keeper>,
+    states: Vec<GateState>,
     node_uid: String,
     /// The gates whose `nodeSelector` leaves this node out.
     unselected: BTreeSet<String>,
@@ -41,40 +41,34 @@ pub struct Gates {
     retiring: Vec<Taint>,
     deadline: Option<Duration>,
     pub change: TaintChange,
-    pub slot_wishes: BTreeMap<String, SlotWish>,
+    pub slot_requests: BTreeMap<String, SlotRequest>,
 }
 
 impl Gates {
     pub fn configure(&mut self, gates: &[Gate]) {
-        let mut before = std::mem::take(&mut self.keepers);
+        let mut before = std::mem::take(&mut self.states);
         for gate in gates {
-            let known = before
-                .iter()
-                .position(|keeper| keeper.gate.name == gate.name);
-            let mut keeper =
-                known.map_or_else(|| Keeper::new(gate.clone()), |at| before.swap_remove(at));
-            keeper.replace(gate.clone());
-            self.keepers.push(keeper);
+            let known = before.iter().position(|state| state.gate.name == gate.name);
+            let mut state =
+                known.map_or_else(|| GateState::new(gate.clone()), |at| before.swap_remove(at));
+            state.replace(gate.clone());
+            self.states.push(state);
         }
     }
 
     pub fn answer(&mut self, gate: &str, target: Target, answer: Answer) {
-        if let Some(keeper) = self
-            .keepers
-            .iter_mut()
-            .find(|keeper| keeper.gate.name == gate)
-        {
-            keeper.answers.retain(|(asked, _)| *asked != target);
-            keeper.answers.push((target, answer));
+        if let Some(state) = self.states.iter_mut().find(|state| state.gate.name == gate) {
+            state.answers.retain(|(asked, _)| *asked != target);
+            state.answers.push((target, answer));
         }
     }
 
-    /// Takes an answer about a slot, unless it is to a wish that has since changed.
+    /// Takes an answer about a slot, unless it is to a request that has since changed.
     pub fn slot(&mut self, gate: String, slot: Slot) {
         if self
-            .slot_wishes
+            .slot_requests
             .get(&gate)
-            .is_some_and(|wish| (*wish == SlotWish::Free) == (slot == Slot::Freed))
+            .is_some_and(|request| (*request == SlotRequest::Free) == (slot == Slot::Freed))
         {
             self.slots.insert(gate, slot);
         } else {
@@ -91,41 +85,41 @@ impl Gates {
             .map(|node| self.see(node, &mut notices))
             .unwrap_or_default();
         let mut slots_wanted = BTreeMap::new();
-        for at in 0..self.keepers.len() {
-            self.keepers[at].see_leftovers(facts, boot, now);
+        for at in 0..self.states.len() {
+            self.states[at].see_leftovers(facts, boot, now);
             let own_condition =
-                |kind: &str| match self.keepers.iter().find(|keeper| keeper.kind == kind) {
+                |kind: &str| match self.states.iter().find(|state| state.kind == kind) {
                     Some(other) if self.unselected.contains(&other.gate.name) => None,
-                    Some(other) => Some(other.status_for(&self.keepers[at].gate)),
+                    Some(other) => Some(other.status_for(&self.states[at].gate)),
                     None => (facts.own_condition)(kind),
                 };
-            let requirements = self.keepers[at].judge(
+            let requirements = self.states[at].judge(
                 Facts {
                     own_condition: &own_condition,
                     ..facts
                 },
                 now,
             );
-            let keeper = &mut self.keepers[at];
-            keeper.requirements = requirements;
-            let name = &keeper.gate.name;
+            let state = &mut self.states[at];
+            state.requirements = requirements;
+            let name = &state.gate.name;
             let Some(node) = facts.node.filter(|_| !self.unselected.contains(name)) else {
-                keeper.pause();
+                state.pause();
                 continue;
             };
-            let seen = keeper.situation(
+            let seen = state.situation(
                 node,
                 boot,
                 overrides.get(name).copied(),
                 self.slots.get(name).copied(),
             );
-            let decision = keeper.decide(node, seen, &mut notices, now);
-            let expiry = keeper.next_expiry(node, now).map(|left| now.uptime + left);
+            let decision = state.decide(node, seen, &mut notices, now);
+            let expiry = state.next_expiry(node, now).map(|left| now.uptime + left);
             self.deadline = [self.deadline, decision.deadline, expiry]
                 .into_iter()
                 .flatten()
                 .min();
-            let gate = &keeper.gate;
+            let gate = &state.gate;
             match decision.order {
                 Order::Keep => {}
                 Order::Add => self.change.add.extend(gate.taint.to_add()),
@@ -148,10 +142,10 @@ impl Gates {
                 .filter(|it| !node.spec.taints.contains(it));
             notices.extend(gone.map(report::retired));
             self.record_taints(node, boot);
-            self.wish_for_slots(node, slots_wanted);
+            self.request_slots(node, slots_wanted);
         } else {
             // No slot is taken for a Node that may be gone, and one that is held is checked anew.
-            self.slot_wishes.clear();
+            self.slot_requests.clear();
             self.slots.clear();
         }
         notices
@@ -165,16 +159,16 @@ impl Gates {
             self.slots.clear();
         }
         self.unselected.clear();
-        for keeper in &mut self.keepers {
-            keeper.see(node);
-            let selected = keeper.gate.nodes.matches(&node.metadata.labels);
+        for state in &mut self.states {
+            state.see(node);
+            let selected = state.gate.nodes.matches(&node.metadata.labels);
             if !selected {
-                self.unselected.insert(keeper.gate.name.clone());
+                self.unselected.insert(state.gate.name.clone());
                 // It is no longer polled.
-                keeper.answers.clear();
+                state.answers.clear();
             }
             if recreated || !selected {
-                keeper.start_over();
+                state.start_over();
             }
         }
         let text = node.annotation(annotation::OVERRIDE).map(str::to_owned);
@@ -205,16 +199,16 @@ impl Gates {
         item: &'a str,
         node: &Node,
     ) -> Result<(&'a str, Forced), &'static str> {
-        let (name, state) = item.split_once('=').unwrap_or((item, ""));
+        let (name, forced) = item.split_once('=').unwrap_or((item, ""));
         let name = name.trim();
-        let keeper = self
-            .keepers
+        let state = self
+            .states
             .iter()
-            .find(|keeper| keeper.gate.name == name)
+            .find(|state| state.gate.name == name)
             .ok_or("no gate has that name")?;
-        match state.trim() {
+        match forced.trim() {
             "open" => Ok((name, Forced::Open)),
-            "closed" if keeper.gate.taint.to_add().is_none() && !keeper.is_tainted(node) => {
+            "closed" if state.gate.taint.to_add().is_none() && !state.is_tainted(node) => {
                 Err("the agent never adds a NoExecute taint")
             }
             "closed" => Ok((name, Forced::Closed)),
@@ -225,9 +219,9 @@ impl Gates {
     /// Removes the taints that we added and no gate wants, and keeps the Node's record of them true.
     fn record_taints(&mut self, node: &Node, boot: &Boot) {
         let acting = || {
-            self.keepers
+            self.states
                 .iter()
-                .filter(|keeper| keeper.run.is_some() && !keeper.gate.dry_run)
+                .filter(|state| state.run.is_some() && !state.gate.dry_run)
         };
         let recorded = node.listed(annotation::TAINTS);
         self.retiring.clear();
@@ -238,16 +232,16 @@ impl Gates {
             .iter()
             .filter(|taint| recorded.contains(taint.to_string().as_str()))
         {
-            if !acting().any(|keeper| keeper.gate.taint.covers(taint)) {
+            if !acting().any(|state| state.gate.taint.covers(taint)) {
                 self.change.remove.push(taint.clone());
                 self.retiring.push(taint.clone());
             } else if !self.change.remove.contains(taint) {
                 ours.push(taint.to_string());
             }
         }
-        let rearms = acting().any(|keeper| keeper.gate.rearms());
+        let rearms = acting().any(|state| state.gate.rearms());
         let met: Vec<_> = acting()
-            .filter_map(|keeper| keeper.met_record(node))
+            .filter_map(|state| state.met_record(node))
             .collect();
         self.annotate(
             node,
@@ -267,16 +261,16 @@ impl Gates {
     }
 
     /// The Node names a gate before its slot is taken and until it is freed, so a crash leaks none.
-    fn wish_for_slots(&mut self, node: &Node, wanted: BTreeMap<String, (u32, Duration)>) {
+    fn request_slots(&mut self, node: &Node, wanted: BTreeMap<String, (u32, Duration)>) {
         let claimed = node.listed(annotation::SLOTS);
         // A slot is freed after its taint, never with it.
         let removing = !self.change.remove.is_empty();
-        let mut wishes = BTreeMap::new();
+        let mut requests = BTreeMap::new();
         for gate in claimed
             .iter()
             .filter(|gate| !removing && !wanted.contains_key(**gate))
         {
-            wishes.insert((*gate).to_owned(), SlotWish::Free);
+            requests.insert((*gate).to_owned(), SlotRequest::Free);
         }
         let kept = claimed
             .iter()
@@ -287,9 +281,9 @@ impl Gates {
             .into_iter()
             .filter(|(gate, _)| claimed.contains(gate.as_str()))
         {
-            wishes.insert(
+            requests.insert(
                 gate,
-                SlotWish::Take {
+                SlotRequest::Take {
                     node_uid: self.node_uid.clone(),
                     max_nodes,
                     cooldown,
@@ -297,11 +291,11 @@ impl Gates {
             );
         }
         self.slots.retain(|gate, _| {
-            wishes
+            requests
                 .get(gate)
-                .is_some_and(|wish| self.slot_wishes.get(gate) == Some(wish))
+                .is_some_and(|request| self.slot_requests.get(gate) == Some(request))
         });
-        self.slot_wishes = wishes;
+        self.slot_requests = requests;
         self.annotate(node, annotation::SLOTS, claims);
     }
 
@@ -315,28 +309,28 @@ impl Gates {
         self.deadline
     }
 
-    fn selecting(&self) -> impl Iterator<Item = &Keeper> {
-        self.keepers
+    fn selecting(&self) -> impl Iterator<Item = &GateState> {
+        self.states
             .iter()
-            .filter(|keeper| !self.unselected.contains(&keeper.gate.name))
+            .filter(|state| !self.unselected.contains(&state.gate.name))
     }
 
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
         self.selecting()
-            .filter_map(|keeper| Some(&keeper.run.as_ref()?.condition))
+            .filter_map(|state| Some(&state.run.as_ref()?.condition))
     }
 
     pub fn taint_keys(&self) -> Vec<String> {
         self.selecting()
-            .map(|keeper| keeper.gate.taint.key.clone())
+            .map(|state| state.gate.taint.key.clone())
             .collect()
     }
 
     pub fn probes(&self) -> impl Iterator<Item = Probe> {
-        self.selecting().flat_map(Keeper::probes)
+        self.selecting().flat_map(GateState::probes)
     }
 
     pub fn views(&self, now: Duration) -> Vec<GateView> {
-        self.selecting().map(|keeper| keeper.view(now)).collect()
+        self.selecting().map(|state| state.view(now)).collect()
     }
 }

@@ -120,7 +120,7 @@ pub mod tests {
 
     use super::*;
 
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const TIMEOUT: Duration = Duration::from_secs(30);
 
     /// A real containerd in user, mount and network namespaces, with all its files in one folder.
     pub struct Containerd {
@@ -158,10 +158,10 @@ pub mod tests {
                 _folder: folder,
             };
             let began = std::time::Instant::now();
-            while !is_up(&version(socket, PATIENCE).await) {
+            while !is_up(&version(socket, TIMEOUT).await) {
                 let alive = containerd.process.try_wait().unwrap().is_none();
                 let log = fs::read_to_string(&log).unwrap();
-                assert!(alive && began.elapsed() < PATIENCE, "{log}");
+                assert!(alive && began.elapsed() < TIMEOUT, "{log}");
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
             containerd
@@ -188,7 +188,7 @@ pub mod tests {
         let _containerd = Containerd::start_with(&socket, cri, answers).await;
         let cause = "gRPC status 12: unknown service runtime.v1.RuntimeService".to_owned();
         assert_eq!(
-            version(&socket, PATIENCE).await,
+            version(&socket, TIMEOUT).await,
             Err(Failure::Unhealthy(cause))
         );
     }
@@ -211,7 +211,7 @@ pub mod tests {
         let socket = folder.path().join("cri.sock");
         let listener = UnixListener::bind(&socket).unwrap();
         std::thread::spawn(move || drop(listener.accept()));
-        let reply = version(&socket, PATIENCE).await;
+        let reply = version(&socket, TIMEOUT).await;
         assert!(matches!(reply, Err(Failure::Unhealthy(cause)) if !cause.contains("no answer")));
     }
 

@@ -15,9 +15,9 @@ use nix::{
 
 /// The owner's end of a thread. Dropping it tells the thread to stop.
 #[derive(Debug)]
-pub struct Leash(PipeWriter);
+pub struct StopHandle(PipeWriter);
 
-impl Leash {
+impl StopHandle {
     /// Wakes the thread with [`Wake::Nudged`].
     pub fn nudge(&self) {
         // A full pipe has a nudge waiting already.
@@ -37,18 +37,18 @@ pub enum Wake {
     Stop,
 }
 
-pub fn leash() -> io::Result<(Leash, Waiter)> {
+pub fn stop_handle() -> io::Result<(StopHandle, Waiter)> {
     let (reader, writer) = io::pipe()?;
     fcntl(&writer, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    Ok((Leash(writer), Waiter(reader)))
+    Ok((StopHandle(writer), Waiter(reader)))
 }
 
 impl Waiter {
     /// Sleeps until `input` can be read or `timeout` has passed, at the most.
     pub fn wait(&self, input: Option<BorrowedFd>, timeout: Option<Duration>) -> Wake {
-        let leash = self.0.as_fd();
-        let mut polled =
-            [leash, input.unwrap_or(leash)].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let stop_handle = self.0.as_fd();
+        let mut polled = [stop_handle, input.unwrap_or(stop_handle)]
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let timeout = timeout.map_or(PollTimeout::NONE, |span| {
             span.try_into().unwrap_or(PollTimeout::MAX)
         });
@@ -124,18 +124,18 @@ mod tests {
 
     #[test]
     fn a_waiter_wakes_for_a_nudge_and_then_for_the_dropped_leash() {
-        let (leash, waiter) = leash().unwrap();
+        let (stop_handle, waiter) = stop_handle().unwrap();
         assert_eq!(waiter.wait(None, Some(Duration::ZERO)), Wake::TimedOut);
-        leash.nudge();
+        stop_handle.nudge();
         assert_eq!(waiter.wait(None, None), Wake::Nudged);
-        drop(leash);
+        drop(stop_handle);
         assert_eq!(waiter.wait(None, None), Wake::Stop);
     }
 
     #[test]
     fn a_missing_folder_is_heard_of_when_it_appears() {
         let root = tempfile::tempdir().unwrap();
-        let (_leash, waiter) = leash().unwrap();
+        let (_stop_handle, waiter) = stop_handle().unwrap();
         let mut changes = Changes::new();
         assert!(changes.watch(&[root.path().join("late")]));
         std::fs::create_dir(root.path().join("late")).unwrap();

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     recheck::{OpenQuestion, Recheck},
-    record::Sighting,
+    record::LogPosition,
     rule::RuleId,
 };
 
@@ -79,5 +79,5 @@ pub struct ContainerRef {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Match {
     pub finding: Finding,
-    pub sighting: Sighting,
+    pub position: LogPosition,
 }

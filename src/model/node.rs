@@ -253,7 +253,7 @@ pub struct TaintChange {
 
 /// What a continuous gate wants done about its slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SlotWish {
+pub enum SlotRequest {
     Take {
         node_uid: String,
         max_nodes: u32,
@@ -262,7 +262,7 @@ pub enum SlotWish {
     Free,
 }
 
-/// What came of a [`SlotWish`].
+/// What came of a [`SlotRequest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
     Held,

@@ -16,12 +16,12 @@ pub struct Record<'a> {
     pub fields: &'a str,
     /// Whether the kernel marks it as the rest of a line that another message has cut.
     pub is_fragment: bool,
-    pub sighting: Sighting,
+    pub position: LogPosition,
 }
 
 /// Where and when a record was logged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct LogPosition {
     pub cursor: Cursor,
     /// By the log's own clock. Only differences within one log mean anything.
     pub time: Duration,

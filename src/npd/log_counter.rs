@@ -5,13 +5,14 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 
-use super::{dialect, pflag, report::Report};
+use super::{go_regex, pflag, report::Report};
 use crate::{
-    detect::{logs::journal::Reader, matcher::Matcher},
     host::{self, Host},
+    logs::journal::Reader,
+    matcher::Matcher,
     model::{
         plan::{JournalFilter, Place},
-        record::{Arrival, Cursor, Record, Sighting},
+        record::{Arrival, Cursor, LogPosition, Record},
         trigger::{MAX_LINES, Trigger},
     },
 };
@@ -87,7 +88,7 @@ fn count(flags: &Flags, lookback: Duration, delay: Duration) -> Result<i64> {
         .into_iter()
         .filter_map(|(flag, pattern)| Some((flag, pattern?)))
     {
-        let trigger = dialect::translate(pattern)
+        let trigger = go_regex::translate(pattern)
             .and_then(|pattern| Trigger::ending(&flag.into(), &pattern, MAX_LINES, ""));
         triggers.push(trigger.map_err(|cause| anyhow!("{flag}: {cause}"))?);
     }
@@ -110,7 +111,7 @@ fn count(flags: &Flags, lookback: Duration, delay: Duration) -> Result<i64> {
             text: &entry.message(),
             fields: "",
             is_fragment: false,
-            sighting: Sighting {
+            position: LogPosition {
                 cursor: Cursor::default(),
                 time: entry.uptime,
                 arrival: Arrival::Live,

@@ -2,7 +2,7 @@
 
 use regex_syntax::hir::Look;
 
-use super::{dialect, json::Json, monitor::Monitor};
+use super::{go_regex, json::Json, monitor::Monitor};
 use crate::model::{
     line_format::LineFormat,
     plan::{JournalFilter, Log, LogSource, Place, Plan},
@@ -119,7 +119,7 @@ fn read_log(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Optio
 }
 
 pub fn read_pattern(field: &Json) -> Result<String, String> {
-    dialect::translate(&field.text()?).map_err(|cause| field.remark(cause))
+    go_regex::translate(&field.text()?).map_err(|cause| field.remark(cause))
 }
 
 fn is_anchored_at_start(pattern: &str) -> bool {

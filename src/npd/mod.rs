@@ -1,7 +1,7 @@
 //! Stands in for node-problem-detector: its flags and files become a plan for the one engine.
 
-pub mod dialect;
 pub mod flags;
+pub mod go_regex;
 pub mod health;
 mod json;
 pub mod log_counter;

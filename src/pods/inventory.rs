@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{merge::full_name, rules::Problem};
+use super::{merge::full_name, reasons::Problem};
 use crate::model::{
     finding::{Finding, Verdict},
     pod::{Content, Fetch, Listing, Pod, Scan},

@@ -11,7 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{merge::Table, rules::Problem};
+use super::{merge::Table, reasons::Problem};
 use crate::model::{
     finding::{Finding, Verdict},
     pod::{Manifest, Mirror, Pod},

@@ -2,7 +2,6 @@
 //!
 //! [`Pods`] only decides. What reads files and URLs for it is in `sources`.
 
-mod decode;
 #[cfg(test)]
 mod fixture;
 mod inventory;
@@ -10,7 +9,8 @@ pub mod manifest;
 mod merge;
 mod mirrors;
 mod placement;
-mod rules;
+mod reasons;
+mod slim;
 pub mod sources;
 #[cfg(test)]
 mod tests;
@@ -18,20 +18,20 @@ mod views;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-pub use self::{
-    decode::{Undecodable, decode},
-    mirrors::MirrorMemory,
-    placement::Placement,
-    rules::plan,
-    views::SourceStats,
-};
 use self::{
     inventory::Inventory,
     merge::{Op, Operations, Table},
     mirrors::{Mirrors, Sides},
     placement::{Departed, uid_on_node},
-    rules::Problem,
+    reasons::Problem,
     views::Change,
+};
+pub use self::{
+    mirrors::MirrorMemory,
+    placement::Placement,
+    reasons::plan,
+    slim::{Undecodable, decode},
+    views::SourceStats,
 };
 use crate::model::{
     finding::{ContainerRef, Finding, Verdict},

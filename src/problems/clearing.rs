@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Problems, Unsaved,
-    standing::{Hold, Sight},
+    rule_state::{ActiveProblem, SourceHealth},
 };
 use crate::model::{
     condition::Status,
@@ -20,7 +20,7 @@ const MAX_CLEARED_LINES: usize = 64;
 /// What the Node knows of conditions that have ended in this boot.
 #[derive(Debug, Default)]
 pub struct Cleared {
-    /// The [`Hold::line`] of each hold that an operator has ended, oldest first.
+    /// The [`ActiveProblem::line`] of each hold that an operator has ended, oldest first.
     lines: VecDeque<u64>,
     /// Since when each of our conditions had been False when the agent started.
     false_since: BTreeMap<String, Timestamp>,
@@ -58,7 +58,7 @@ impl Cleared {
     }
 
     /// The Node keeps whole seconds and a file's lines have no times, so the hashes decide first.
-    fn covers(&self, kind: &str, hold: &Hold, now: Now) -> bool {
+    fn covers(&self, kind: &str, hold: &ActiveProblem, now: Now) -> bool {
         let logged = now.ago(now.uptime.saturating_sub(hold.last_seen));
         self.false_since.get(kind).is_some_and(|since| {
             hold.line.is_some_and(|line| self.lines.contains(&line))
@@ -71,13 +71,13 @@ impl Problems {
     /// Ends the holds of lines that the Node's later False has answered.
     pub(super) fn drop_cleared(&mut self, now: Now) {
         let mut dropped = false;
-        for standing in self.rules.values_mut() {
-            let Some(kind) = &standing.rule.condition else {
+        for state in self.rules.values_mut() {
+            let Some(kind) = &state.rule.condition else {
                 continue;
             };
-            let is_cleared = |hold: &mut Hold| self.cleared.covers(kind, hold, now);
-            if standing.holds.extract_if(.., is_cleared).count() > 0 {
-                standing.matches.clear();
+            let is_cleared = |hold: &mut ActiveProblem| self.cleared.covers(kind, hold, now);
+            if state.holds.extract_if(.., is_cleared).count() > 0 {
+                state.matches.clear();
                 dropped = true;
             }
         }
@@ -88,19 +88,19 @@ impl Problems {
 
     /// Tells in an event what came of the order. What a poll finds wrong right now stays.
     pub fn clear(&mut self, kind: &str, now: Now) {
-        for standing in self
+        for state in self
             .rules
             .values_mut()
-            .filter(|standing| standing.rule.condition.as_deref() == Some(kind))
+            .filter(|state| state.rule.condition.as_deref() == Some(kind))
         {
-            let blind = matches!(standing.sight, Sight::Blind(_));
-            let ended = standing.holds.extract_if(.., |hold| !hold.polled || blind);
-            for hold in ended.chain(standing.unjudged.drain(..).map(|open| open.hold)) {
+            let blind = matches!(state.health, SourceHealth::Blind(_));
+            let ended = state.holds.extract_if(.., |hold| !hold.polled || blind);
+            for hold in ended.chain(state.unjudged.drain(..).map(|open| open.hold)) {
                 hold.line
                     .into_iter()
                     .for_each(|line| self.cleared.add(line));
             }
-            standing.matches.clear();
+            state.matches.clear();
         }
         self.refresh(kind, now);
         self.mark(Unsaved::Condition);

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 
-use super::standing::{Sight, Standing};
+use super::rule_state::{RuleState, SourceHealth};
 use crate::model::{condition::Status, rule::ConditionSpec};
 
 pub const NOT_CHECKED: &str = "NotCheckedYet";
@@ -25,13 +25,13 @@ pub enum Reading<'a> {
 /// True if any rule holds it, showing the one raised last; else Unknown if any cannot look.
 pub fn read<'a>(
     spec: &'a ConditionSpec,
-    rules: impl Iterator<Item = &'a Standing> + Clone,
+    rules: impl Iterator<Item = &'a RuleState> + Clone,
 ) -> Reading<'a> {
     let holds = rules
         .clone()
-        .flat_map(|standing| standing.showing().map(move |hold| (standing, hold)));
-    if let Some((standing, hold)) = holds.max_by_key(|(_, hold)| hold.order) {
-        let (reason, message) = (&standing.rule.reason, &hold.message);
+        .flat_map(|state| state.showing().map(move |hold| (state, hold)));
+    if let Some((state, hold)) = holds.max_by_key(|(_, hold)| hold.order) {
+        let (reason, message) = (&state.rule.reason, &hold.message);
         return Reading::Known {
             status: Status::True,
             reason,
@@ -39,13 +39,13 @@ pub fn read<'a>(
             since: Some(hold.raised),
         };
     }
-    for standing in rules.clone() {
-        let cause = match &standing.sight {
-            Sight::Blind(cause) => Some(cause),
-            _ => standing.unjudged.last().map(|open| &open.question.cause),
+    for state in rules.clone() {
+        let cause = match &state.health {
+            SourceHealth::Blind(cause) => Some(cause),
+            _ => state.unjudged.last().map(|open| &open.question.cause),
         };
         if let Some(message) = cause {
-            let reason = standing
+            let reason = state
                 .rule
                 .unknown_reason
                 .as_deref()
@@ -58,10 +58,10 @@ pub fn read<'a>(
             };
         }
     }
-    let sights: Vec<_> = rules.map(|standing| &standing.sight).collect();
-    if sights.contains(&&Sight::Pending) {
+    let healths: Vec<_> = rules.map(|state| &state.health).collect();
+    if healths.contains(&&SourceHealth::Pending) {
         Reading::Pending
-    } else if sights.contains(&&Sight::Clear) {
+    } else if healths.contains(&&SourceHealth::Clear) {
         let (reason, message) = (&spec.healthy_reason, &spec.healthy_message);
         Reading::Known {
             status: Status::False,

@@ -8,7 +8,7 @@ use super::{
     Problems, Unsaved,
     conditions::{Reading, describe_change},
     outbox::Blame,
-    standing::{Hold, Sight, Unjudged},
+    rule_state::{ActiveProblem, SourceHealth, Unjudged},
 };
 use crate::{
     model::{
@@ -106,7 +106,7 @@ impl Problems {
         if moved || !batch.matches.is_empty() {
             self.mark(Unsaved::Progress);
         }
-        for of_record in (batch.matches).chunk_by(|one, next| one.sighting == next.sighting) {
+        for of_record in (batch.matches).chunk_by(|one, next| one.position == next.position) {
             // A line that says "failed, now recovered" only clears.
             let clears = |rule: &str| {
                 (of_record.iter().map(|found| &found.finding))
@@ -118,71 +118,71 @@ impl Problems {
                 }
             }
         }
-        if (batch.matches.first()).is_some_and(|found| found.sighting.arrival != Arrival::Live) {
+        if (batch.matches.first()).is_some_and(|found| found.position.arrival != Arrival::Live) {
             self.drop_cleared(now);
         }
         if batch.caught_up {
-            self.set_sight(&batch.log, &Sight::Clear, now);
+            self.set_health(&batch.log, &SourceHealth::Clear, now);
         }
     }
 
     /// Backlog older than `reach` moves conditions, but gives no event.
     fn take_match(
         &mut self,
-        Match { finding, sighting }: &Match,
+        Match { finding, position }: &Match,
         reach: Duration,
         replays: bool,
         pods: &Pods,
         now: Now,
     ) {
-        let Some(standing) = self.rules.get_mut(&finding.rule) else {
+        let Some(state) = self.rules.get_mut(&finding.rule) else {
             return;
         };
-        let age = match sighting.arrival {
+        let age = match position.arrival {
             Arrival::Live => None,
             Arrival::Backlog { age } => Some(age),
         };
         let reportable = age.is_none_or(|age| age < reach);
         let replayed = replays && age.is_some();
         let age = age.unwrap_or_default();
-        let (kind, counting) = (standing.rule.condition.clone(), standing.rule.counting);
-        let occurrence = Occurrence::new(finding, pods, now.ago(age), Some(sighting.cursor));
+        let (kind, counting) = (state.rule.condition.clone(), state.rule.counting);
+        let occurrence = Occurrence::new(finding, pods, now.ago(age), Some(position.cursor));
         let subject = &finding.subject;
         // What outlasts a reboot need not be in this boot's log, so only a recovery settles it.
-        standing.has_decided |= standing.rule.clear_on_reboot || finding.verdict == Verdict::Ok;
+        state.has_decided |= state.rule.clear_on_reboot || finding.verdict == Verdict::Ok;
 
         let mut is_incident = false;
         if finding.verdict == Verdict::Raised {
-            let enough = !subject.unproven && standing.count_match(sighting.time);
-            let enough = enough || (subject.unproven && standing.rule.repeats.is_none());
+            let enough = !subject.unproven && state.count_match(position.time);
+            let enough = enough || (subject.unproven && state.rule.repeats.is_none());
             is_incident = reportable
                 && (enough || kind.is_some())
                 && match counting {
                     Counting::EachMatch => true,
                     Counting::PerIncident => {
                         self.episodes
-                            .begins(&standing.rule, &subject.key, sighting.time)
+                            .begins(&state.rule, &subject.key, position.time)
                     }
                     Counting::OnChange { .. } => false,
                 };
-            let held = standing.holds.iter().any(|hold| hold.key == subject.key);
+            let held = state.holds.iter().any(|hold| hold.key == subject.key);
             // A file's cursor outlasts a reboot, so its backlog can be of the last boot.
-            let expired = standing.rule.clear_after.is_some_and(|quiet| age >= quiet)
-                || (standing.rule.clear_on_reboot && age > now.uptime);
+            let expired = state.rule.clear_after.is_some_and(|quiet| age >= quiet)
+                || (state.rule.clear_on_reboot && age > now.uptime);
             let shown = kind.as_ref().and_then(|kind| self.shown.get(kind));
             let says_nothing_new = counting == Counting::OnChange { message_too: false }
                 && shown.is_some_and(|shown| {
-                    shown.status == Status::True && shown.reason == standing.rule.reason
+                    shown.status == Status::True && shown.reason == state.rule.reason
                 });
-            let line = Some(line_hash(&self.boot.id, &standing.rule.id, sighting.cursor));
+            let line = Some(line_hash(&self.boot.id, &state.rule.id, position.cursor));
             let last_seen = now.uptime.saturating_sub(age);
-            let hold = || Hold {
+            let hold = || ActiveProblem {
                 raised: occurrence.time,
                 last_seen,
                 recheck: subject.recheck.clone(),
                 line,
                 replayed,
-                ..Hold::new(
+                ..ActiveProblem::new(
                     &subject.key,
                     occurrence.message.clone(),
                     self.order + 1,
@@ -191,24 +191,24 @@ impl Problems {
             };
             match &subject.open_question {
                 _ if kind.is_none() || !(enough || held) || expired => {}
-                Some(question) => standing.ask(Unjudged {
+                Some(question) => state.ask(Unjudged {
                     hold: hold(),
                     question: (**question).clone(),
                 }),
                 None if subject.unproven => {}
                 None if says_nothing_new => {
-                    for hold in &mut standing.holds {
+                    for hold in &mut state.holds {
                         (hold.line, hold.last_seen) = (line, last_seen);
                     }
                 }
                 None => {
-                    standing.raise(hold());
+                    state.raise(hold());
                     self.order += 1;
                 }
             }
         } else {
-            standing.release(&subject.key);
-            self.episodes.end(&standing.rule, &subject.key);
+            state.release(&subject.key);
+            self.episodes.end(&state.rule, &subject.key);
         }
 
         if let Some(kind) = kind {
@@ -224,16 +224,13 @@ impl Problems {
 
     /// Settles an open question. Its incident has had its event.
     pub fn take_judgement(&mut self, rule: &str, key: &str, ownership: Ownership, now: Now) {
-        let Some(standing) = self.rules.get_mut(rule) else {
+        let Some(state) = self.rules.get_mut(rule) else {
             return;
         };
-        let open = (standing
-            .unjudged
-            .extract_if(.., |open| open.hold.key == key))
-        .next();
+        let open = (state.unjudged.extract_if(.., |open| open.hold.key == key)).next();
         if let (Some(open), Ownership::Nodes(recheck)) = (open, ownership) {
             self.order += 1;
-            standing.raise(Hold {
+            state.raise(ActiveProblem {
                 recheck,
                 order: self.order,
                 ..open.hold
@@ -246,7 +243,7 @@ impl Problems {
     /// No findings means that the table could not be read, which ends no hold.
     pub fn take_mount_table(&mut self, findings: &[Finding], pods: &Pods, now: Now) {
         let mut incidents = Vec::new();
-        for (id, standing) in self
+        for (id, state) in self
             .rules
             .iter_mut()
             .filter(|(_, it)| it.rule.in_mount_table)
@@ -260,15 +257,20 @@ impl Problems {
                     )
                 })
                 .collect();
-            standing.mounts_are_fine = !findings.is_empty() && raised.is_empty();
-            standing.holds.retain(|hold| {
+            state.mounts_are_fine = !findings.is_empty() && raised.is_empty();
+            state.holds.retain(|hold| {
                 let is_raised = raised.iter().any(|(key, _)| *key == hold.key);
                 is_raised || findings.is_empty() || !hold.key.starts_with(FROM_MOUNT_TABLE)
             });
             for (key, finding) in raised {
-                if standing.holds.iter().all(|hold| hold.key != key) {
+                if state.holds.iter().all(|hold| hold.key != key) {
                     self.order += 1;
-                    standing.raise(Hold::new(&key, finding.message.clone(), self.order, now));
+                    state.raise(ActiveProblem::new(
+                        &key,
+                        finding.message.clone(),
+                        self.order,
+                        now,
+                    ));
                     incidents.push(finding);
                 }
             }
@@ -288,13 +290,12 @@ impl Problems {
             let mut of_rule: Vec<_> = ahead
                 .extract_if(.., |other| other.finding.rule == id)
                 .collect();
-            let Some(standing) = self.rules.get_mut(&id) else {
+            let Some(state) = self.rules.get_mut(&id) else {
                 continue;
             };
-            if standing.rule.counting == Counting::PerIncident {
+            if state.rule.counting == Counting::PerIncident {
                 for silent in of_rule.iter_mut().filter(|one| one.message.is_empty()) {
-                    silent.message =
-                        format!("{} failed and printed nothing", standing.rule.detector);
+                    silent.message = format!("{} failed and printed nothing", state.rule.detector);
                 }
             }
             self.order += 1;
@@ -302,11 +303,11 @@ impl Problems {
                 .iter()
                 .map(|one| (one.finding, one.message.clone()))
                 .collect();
-            let held_before = standing.holds.len();
-            let incidents = standing.take_poll(&results, self.order, now);
+            let held_before = state.holds.len();
+            let incidents = state.take_poll(&results, self.order, now);
             let (kind, released) = (
-                standing.rule.condition.clone(),
-                standing.holds.len() < held_before,
+                state.rule.condition.clone(),
+                state.holds.len() < held_before,
             );
             if released {
                 self.mark(Unsaved::Progress);
@@ -329,11 +330,7 @@ impl Problems {
         cause: &Occurrence,
         now: Now,
     ) {
-        let Some(rule) = self
-            .rules
-            .get(&cause.finding.rule)
-            .map(|standing| &standing.rule)
-        else {
+        let Some(rule) = self.rules.get(&cause.finding.rule).map(|state| &state.rule) else {
             return;
         };
         let Counting::OnChange { message_too } = rule.counting else {
@@ -363,10 +360,10 @@ impl Problems {
     }
 
     fn report(&mut self, occurrence: &Occurrence, now: Now) {
-        if let Some(standing) = self.rules.get(&occurrence.finding.rule) {
+        if let Some(state) = self.rules.get(&occurrence.finding.rule) {
             self.emit(
                 occurrence,
-                standing.rule.reason.clone(),
+                state.rule.reason.clone(),
                 &occurrence.message,
                 true,
                 now,
@@ -384,10 +381,10 @@ impl Problems {
         now: Now,
     ) {
         self.mark(Unsaved::Progress);
-        let Some(standing) = self.rules.get(&cause.finding.rule) else {
+        let Some(state) = self.rules.get(&cause.finding.rule) else {
             return;
         };
-        let (rule, subject, message) = (&standing.rule, &cause.finding.subject, one_line(message));
+        let (rule, subject, message) = (&state.rule, &cause.finding.subject, one_line(message));
         if is_problem {
             if let Some(count) = self
                 .tally
@@ -403,8 +400,9 @@ impl Problems {
                     now.uptime,
                 );
             }
-            let is_its = |hold: &Hold| hold.key.trim_start_matches(FROM_MOUNT_TABLE) == subject.key;
-            let held = standing.showing().any(is_its);
+            let is_its =
+                |hold: &ActiveProblem| hold.key.trim_start_matches(FROM_MOUNT_TABLE) == subject.key;
+            let held = state.showing().any(is_its);
             self.tally.remember(Incident {
                 time: Some(cause.time),
                 reason: reason.clone(),

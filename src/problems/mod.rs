@@ -2,11 +2,11 @@
 
 mod clearing;
 mod conditions;
-mod episodes;
+mod dedup;
 mod incidents;
 mod outbox;
+mod rule_state;
 mod saved;
-mod standing;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -20,10 +20,10 @@ pub use self::saved::Saved;
 use self::{
     clearing::Cleared,
     conditions::{NOT_CHECKED, Reading},
-    episodes::Episodes,
+    dedup::IncidentDedup,
     incidents::FROM_MOUNT_TABLE,
     outbox::Outbox,
-    standing::{Sight, Standing},
+    rule_state::{RuleState, SourceHealth},
     tally::Tally,
 };
 use crate::model::{
@@ -45,7 +45,7 @@ pub struct Problems {
     node_name: String,
     boot: Boot,
     specs: Vec<ConditionSpec>,
-    rules: BTreeMap<RuleId, Standing>,
+    rules: BTreeMap<RuleId, RuleState>,
     pub logs: BTreeMap<Arc<str>, LogProgress>,
     shown: BTreeMap<String, Condition>,
     /// The transition times that the state file gave.
@@ -53,12 +53,12 @@ pub struct Problems {
     /// What the state file holds for a config that is pending.
     dormant: Option<Saved>,
     pub cleared: Cleared,
-    episodes: Episodes,
+    episodes: IncidentDedup,
     pub outbox: Outbox,
     pub tally: Tally,
     /// Counts raises, so that the last one shows.
     order: u64,
-    patient_until: Option<Duration>,
+    first_results_due: Option<Duration>,
     pub unsaved: Unsaved,
 }
 
@@ -104,11 +104,11 @@ impl Problems {
             restored: BTreeMap::new(),
             dormant: None,
             cleared: Cleared::default(),
-            episodes: Episodes::default(),
+            episodes: IncidentDedup::default(),
             outbox: Outbox::new(delivers, Vec::new()),
             tally: Tally::default(),
             order: 0,
-            patient_until: None,
+            first_results_due: None,
             unsaved: Unsaved::Nothing,
         };
         problems.take_plan(plan, now);
@@ -136,11 +136,11 @@ impl Problems {
     fn take_plan(&mut self, plan: &Plan, now: Now) {
         let mut before = std::mem::take(&mut self.rules);
         for rule in &plan.rules {
-            let mut standing = before
+            let mut state = before
                 .remove(&rule.id)
-                .unwrap_or_else(|| Standing::new(rule.clone()));
-            standing.rule = rule.clone();
-            self.rules.insert(rule.id.clone(), standing);
+                .unwrap_or_else(|| RuleState::new(rule.clone()));
+            state.rule = rule.clone();
+            self.rules.insert(rule.id.clone(), state);
             if rule.in_metrics {
                 self.tally.by_reason.entry(rule.reason.clone()).or_default();
             }
@@ -164,7 +164,7 @@ impl Problems {
         }
         self.shown.retain(|kind, _| plan.has_condition(kind));
         self.specs.clone_from(&plan.conditions);
-        self.patient_until = Some(now.uptime + FIRST_RESULT_WAIT);
+        self.first_results_due = Some(now.uptime + FIRST_RESULT_WAIT);
     }
 
     pub fn log_failed(&mut self, log: &str, error: &str, now: Now) {
@@ -175,20 +175,20 @@ impl Problems {
                 "cannot read a log, and will keep trying: {}",
                 one_line(error)
             );
-            self.set_sight(log, &Sight::Blind(error.to_owned()), now);
+            self.set_health(log, &SourceHealth::Blind(error.to_owned()), now);
         }
     }
 
-    fn set_sight(&mut self, log: &str, sight: &Sight, now: Now) {
+    fn set_health(&mut self, log: &str, health: &SourceHealth, now: Now) {
         let mut changed = false;
-        for standing in self
+        for state in self
             .rules
             .values_mut()
-            .filter(|standing| *standing.rule.detector == *log)
+            .filter(|state| *state.rule.detector == *log)
         {
-            changed |= standing.sight != *sight && standing.sight != Sight::NotApplicable;
-            standing.mounts_are_fine &= *sight != Sight::Clear;
-            standing.set_sight(sight.clone());
+            changed |= state.health != *health && state.health != SourceHealth::NotApplicable;
+            state.mounts_are_fine &= *health != SourceHealth::Clear;
+            state.set_health(health.clone());
         }
         if changed {
             self.refresh_all(now);
@@ -197,27 +197,27 @@ impl Problems {
 
     /// Makes a rule that did not apply wait for a result again.
     pub fn await_result(&mut self, rule: &str, now: Now) {
-        let standing = self.rules.get_mut(rule);
-        if let Some(standing) = standing.filter(|it| it.sight == Sight::NotApplicable) {
-            (standing.sight, standing.has_decided) = (Sight::Pending, false);
-            self.patient_until = Some(now.uptime + FIRST_RESULT_WAIT);
+        let state = self.rules.get_mut(rule);
+        if let Some(state) = state.filter(|it| it.health == SourceHealth::NotApplicable) {
+            (state.health, state.has_decided) = (SourceHealth::Pending, false);
+            self.first_results_due = Some(now.uptime + FIRST_RESULT_WAIT);
         }
     }
 
     pub fn recover(&mut self, rule: &str, key: &str, now: Now) {
-        if let Some(standing) = self.rules.get_mut(rule) {
-            standing.holds.retain(|hold| hold.key != key);
+        if let Some(state) = self.rules.get_mut(rule) {
+            state.holds.retain(|hold| hold.key != key);
             self.refresh_all(now);
         }
     }
 
     pub fn tick(&mut self, now: Now) {
         let mut changed = self
-            .patient_until
+            .first_results_due
             .take_if(|until| *until <= now.uptime)
             .is_some();
-        for standing in self.rules.values_mut() {
-            changed |= standing.expire(now.uptime);
+        for state in self.rules.values_mut() {
+            changed |= state.expire(now.uptime);
         }
         if changed {
             self.refresh_all(now);
@@ -228,9 +228,9 @@ impl Problems {
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        let expiries = self.rules.values().filter_map(Standing::next_expiry);
+        let expiries = self.rules.values().filter_map(RuleState::next_expiry);
         expiries
-            .chain(self.patient_until)
+            .chain(self.first_results_due)
             .chain(self.outbox.next_deadline())
             .min()
     }
@@ -239,10 +239,10 @@ impl Problems {
         self.unsaved = self.unsaved.max(unsaved);
     }
 
-    fn rules_on(&self, kind: &str) -> impl Iterator<Item = &Standing> + Clone {
+    fn rules_on(&self, kind: &str) -> impl Iterator<Item = &RuleState> + Clone {
         self.rules
             .values()
-            .filter(move |standing| standing.rule.condition.as_deref() == Some(kind))
+            .filter(move |state| state.rule.condition.as_deref() == Some(kind))
     }
 
     fn read<'a>(&'a self, kind: &'a str) -> Reading<'a> {
@@ -292,7 +292,7 @@ impl Problems {
             {
                 before.clone()
             }
-            Reading::Pending if before.is_none() && self.patient_until.is_some() => None,
+            Reading::Pending if before.is_none() && self.first_results_due.is_some() => None,
             Reading::Pending => Some(condition(
                 Status::Unknown,
                 NOT_CHECKED,
@@ -349,11 +349,11 @@ impl Problems {
 
     /// As [`Self::status`], but the mount table answers for a kernel log that cannot be read.
     pub fn status_for_gates(&self, kind: &str) -> Option<Status> {
-        let has_looked = |standing: &Standing| match standing.sight {
-            _ if !standing.unjudged.is_empty() => false,
-            Sight::Clear | Sight::NotApplicable => true,
-            Sight::Blind(_) => standing.mounts_are_fine,
-            Sight::Pending => false,
+        let has_looked = |state: &RuleState| match state.health {
+            _ if !state.unjudged.is_empty() => false,
+            SourceHealth::Clear | SourceHealth::NotApplicable => true,
+            SourceHealth::Blind(_) => state.mounts_are_fine,
+            SourceHealth::Pending => false,
         };
         match self.status(kind)? {
             Status::Unknown if self.rules_on(kind).all(has_looked) => Some(Status::False),
@@ -363,11 +363,11 @@ impl Problems {
 
     /// The status of the condition that a detector feeds, or nothing if it does not apply here.
     pub fn status_of_detector(&self, detector: &str) -> Option<Status> {
-        let standing = self
+        let state = self
             .rules
             .values()
-            .find(|standing| *standing.rule.detector == *detector)?;
-        self.status(standing.rule.condition.as_ref()?)
+            .find(|state| *state.rule.detector == *detector)?;
+        self.status(state.rule.condition.as_ref()?)
     }
 
     /// Whether every log's backlog has been read, or has proved unreadable.
@@ -377,17 +377,17 @@ impl Problems {
 
     /// Whether a condition is True that no poll will clear.
     pub fn holds_logged_problem(&self) -> bool {
-        let logged = |standing: &&Standing| self.logs.contains_key(&standing.rule.detector);
+        let logged = |state: &&RuleState| self.logs.contains_key(&state.rule.detector);
         self.rules
             .values()
             .filter(logged)
-            .any(|standing| !standing.holds.is_empty())
+            .any(|state| !state.holds.is_empty())
     }
 
     /// What must be polled for the problems that logs have shown, or cannot show.
     pub fn probes(&self) -> impl Iterator<Item = Probe> {
-        let questions = self.rules.iter().flat_map(|(rule, standing)| {
-            standing.unjudged.iter().map(move |open| Probe {
+        let questions = self.rules.iter().flat_map(|(rule, state)| {
+            state.unjudged.iter().map(move |open| Probe {
                 name: format!("{rule}/{}/owner", open.hold.key).into(),
                 interval: RECHECK_INTERVAL,
                 task: Task::Judge {
@@ -398,9 +398,9 @@ impl Problems {
             })
         });
         let mut table_rules = self.rules.values().filter(|it| it.rule.in_mount_table);
-        let needs_table = table_rules.any(|standing| {
-            matches!(standing.sight, Sight::Blind(_))
-                || (standing.holds.iter()).any(|hold| hold.key.starts_with(FROM_MOUNT_TABLE))
+        let needs_table = table_rules.any(|state| {
+            matches!(state.health, SourceHealth::Blind(_))
+                || (state.holds.iter()).any(|hold| hold.key.starts_with(FROM_MOUNT_TABLE))
         });
         let table = needs_table.then(|| Probe {
             name: "mountTable".into(),
@@ -411,8 +411,8 @@ impl Problems {
     }
 
     fn rechecks(&self) -> impl Iterator<Item = Probe> {
-        self.rules.iter().flat_map(|(rule, standing)| {
-            standing.holds.iter().filter_map(move |hold| {
+        self.rules.iter().flat_map(|(rule, state)| {
+            state.holds.iter().filter_map(move |hold| {
                 let task = Task::Recheck {
                     rule: rule.clone(),
                     key: hold.key.clone(),

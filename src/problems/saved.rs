@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Problems,
-    episodes::Episodes,
+    dedup::IncidentDedup,
     outbox::Outbox,
-    standing::{Hold, Sight, Standing, Unjudged},
+    rule_state::{ActiveProblem, RuleState, SourceHealth, Unjudged},
 };
 use crate::{
     model::{
@@ -35,7 +35,7 @@ pub struct Saved {
     boot_id: String,
     conditions: Vec<Condition>,
     rules: BTreeMap<String, SavedRule>,
-    episodes: Episodes,
+    episodes: IncidentDedup,
     cursors: BTreeMap<String, Cursor>,
     /// The path of each log that is a file.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -47,7 +47,7 @@ pub struct Saved {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct SavedRule {
-    holds: Vec<Hold>,
+    holds: Vec<ActiveProblem>,
     matches: Vec<Duration>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unjudged: Vec<Unjudged>,
@@ -92,19 +92,17 @@ impl Saved {
 
 impl Problems {
     pub fn save(&self) -> Saved {
-        let rules = self.rules.iter().filter(|(_, standing)| {
-            !(standing.holds.is_empty()
-                && standing.matches.is_empty()
-                && standing.unjudged.is_empty())
+        let rules = self.rules.iter().filter(|(_, state)| {
+            !(state.holds.is_empty() && state.matches.is_empty() && state.unjudged.is_empty())
         });
-        let rules = rules.map(|(id, standing)| {
-            let matches = standing.matches.iter().copied().collect();
+        let rules = rules.map(|(id, state)| {
+            let matches = state.matches.iter().copied().collect();
             (
                 id.to_string(),
                 SavedRule {
-                    holds: standing.holds.clone(),
+                    holds: state.holds.clone(),
                     matches,
-                    unjudged: standing.unjudged.clone(),
+                    unjudged: state.unjudged.clone(),
                 },
             )
         });
@@ -170,21 +168,21 @@ impl Problems {
             }
         }
         for (id, rule) in saved.rules {
-            let Some(standing) = self.rules.get_mut(id.as_str()) else {
+            let Some(state) = self.rules.get_mut(id.as_str()) else {
                 continue;
             };
             if same_boot {
-                (standing.holds, standing.matches) = (rule.holds, rule.matches.into());
-                standing.unjudged = rule.unjudged;
-            } else if !standing.rule.clear_on_reboot {
-                let carried = |hold| Hold {
+                (state.holds, state.matches) = (rule.holds, rule.matches.into());
+                state.unjudged = rule.unjudged;
+            } else if !state.rule.clear_on_reboot {
+                let carried = |hold| ActiveProblem {
                     last_seen: now.uptime,
                     recheck: None,
                     ..hold
                 };
-                standing.holds = rule.holds.into_iter().map(carried).collect();
+                state.holds = rule.holds.into_iter().map(carried).collect();
             }
-            self.order = standing
+            self.order = state
                 .holds
                 .iter()
                 .map(|hold| hold.order)
@@ -193,7 +191,7 @@ impl Problems {
         for condition in saved.conditions {
             let held = self
                 .rules_on(&condition.kind)
-                .any(|standing| !standing.holds.is_empty());
+                .any(|state| !state.holds.is_empty());
             if plan.has_condition(&condition.kind) && (same_boot || held) {
                 self.await_rules_on(&condition.kind);
                 self.shown.insert(condition.kind.clone(), condition);
@@ -205,11 +203,11 @@ impl Problems {
     fn await_rules_on(&mut self, kind: &str) {
         if self
             .rules_on(kind)
-            .all(|standing| standing.sight == Sight::NotApplicable)
+            .all(|state| state.health == SourceHealth::NotApplicable)
         {
-            let on_it = |standing: &&mut Standing| standing.rule.condition.as_deref() == Some(kind);
-            for standing in self.rules.values_mut().filter(on_it) {
-                standing.sight = Sight::Pending;
+            let on_it = |state: &&mut RuleState| state.rule.condition.as_deref() == Some(kind);
+            for state in self.rules.values_mut().filter(on_it) {
+                state.health = SourceHealth::Pending;
             }
         }
     }
@@ -239,7 +237,7 @@ impl Problems {
             if known_better
                 || !self
                     .rules_on(&theirs.kind)
-                    .any(|standing| ours || standing.rule.inherits)
+                    .any(|state| ours || state.rule.inherits)
             {
                 continue;
             }
@@ -259,23 +257,23 @@ impl Problems {
     fn inherit(&mut self, theirs: &NodeCondition, this_boot: bool, now: Now) -> bool {
         if self
             .rules_on(&theirs.kind)
-            .any(|standing| !standing.holds.is_empty())
+            .any(|state| !state.holds.is_empty())
         {
             return true;
         }
-        let candidates = self.rules.values_mut().filter(|standing| {
-            standing.rule.condition.as_ref() == Some(&theirs.kind)
-                && (this_boot || !standing.rule.clear_on_reboot)
+        let candidates = self.rules.values_mut().filter(|state| {
+            state.rule.condition.as_ref() == Some(&theirs.kind)
+                && (this_boot || !state.rule.clear_on_reboot)
         });
         let heir = candidates
-            .filter(|standing| standing.rule.reason == theirs.reason || standing.rule.inherits)
-            .max_by_key(|standing| (standing.rule.reason == theirs.reason, standing.has_decided));
-        let Some(heir) = heir.filter(|standing| !standing.has_decided) else {
+            .filter(|state| state.rule.reason == theirs.reason || state.rule.inherits)
+            .max_by_key(|state| (state.rule.reason == theirs.reason, state.has_decided));
+        let Some(heir) = heir.filter(|state| !state.has_decided) else {
             return false;
         };
-        heir.raise(Hold {
+        heir.raise(ActiveProblem {
             inherited: true,
-            ..Hold::new("", theirs.message.clone(), 0, now)
+            ..ActiveProblem::new("", theirs.message.clone(), 0, now)
         });
         true
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Problems, standing::Sight};
+use super::{Problems, rule_state::SourceHealth};
 use crate::model::condition::Status;
 
 impl Problems {
@@ -15,12 +15,12 @@ impl Problems {
             ))
         });
         let mut detectors: BTreeMap<_, _> = logs.collect();
-        for standing in self.rules.values().filter(|standing| standing.was_polled) {
-            if standing.sight != Sight::NotApplicable
-                && !self.logs.contains_key(&standing.rule.detector)
+        for state in self.rules.values().filter(|state| state.was_polled) {
+            if state.health != SourceHealth::NotApplicable
+                && !self.logs.contains_key(&state.rule.detector)
             {
-                let error = detectors.entry(&standing.rule.detector).or_default();
-                if let Sight::Blind(cause) = &standing.sight {
+                let error = detectors.entry(&state.rule.detector).or_default();
+                if let SourceHealth::Blind(cause) = &state.health {
                     *error = Some(cause);
                 }
             }
@@ -31,24 +31,20 @@ impl Problems {
     /// For `problem_gauge`: by condition type and reason, whether that is what is wrong now.
     pub fn gauges(&self) -> BTreeMap<[&str; 2], bool> {
         let mut gauges = BTreeMap::new();
-        for standing in self
-            .rules
-            .values()
-            .filter(|standing| standing.rule.in_metrics)
-        {
-            let Some(kind) = &standing.rule.condition else {
+        for state in self.rules.values().filter(|state| state.rule.in_metrics) {
+            let Some(kind) = &state.rule.condition else {
                 continue;
             };
             let wrong = self
                 .shown
                 .get(kind)
                 .filter(|shown| shown.status == Status::True);
-            let unknown_reason = standing
+            let unknown_reason = state
                 .rule
                 .unknown_reason
                 .as_ref()
-                .filter(|_| standing.was_polled);
-            for reason in [&standing.rule.reason].into_iter().chain(unknown_reason) {
+                .filter(|_| state.was_polled);
+            for reason in [&state.rule.reason].into_iter().chain(unknown_reason) {
                 gauges.insert(
                     [kind.as_str(), reason],
                     wrong.is_some_and(|shown| shown.reason == *reason),

@@ -10,14 +10,14 @@ use crate::{
     host::fixture::Fixture,
     model::{
         finding::{ContainerRef, Finding, Match, Verdict},
-        record::{Cursor, Sighting},
+        record::{Cursor, LogPosition},
     },
     pods::{decode, sources},
 };
 
 fn started(config: &str) -> State {
     let plan = config::parse(config, Path::new("test"), &config::Context::default());
-    let setting = Setting {
+    let context = RunContext {
         node_name: "node-a".to_owned(),
         boot: Boot {
             id: "first".to_owned(),
@@ -26,7 +26,7 @@ fn started(config: &str) -> State {
         reads_cluster: true,
         sends_events: true,
     };
-    State::new(plan.unwrap().into(), setting, None, Now::at(1000))
+    State::new(plan.unwrap().into(), context, None, Now::at(1000))
 }
 
 /// Steps at each deadline up to this second, and at no other moment.
@@ -50,7 +50,7 @@ fn backlog(position: u64, findings: Vec<Finding>) -> Input {
         position,
         ..Cursor::default()
     };
-    let sighting = Sighting {
+    let position = LogPosition {
         cursor,
         time: Duration::ZERO,
         arrival: Arrival::Backlog {
@@ -61,7 +61,7 @@ fn backlog(position: u64, findings: Vec<Finding>) -> Input {
         log: "kernel".into(),
         matches: (findings
             .into_iter()
-            .map(|finding| Match { finding, sighting }))
+            .map(|finding| Match { finding, position }))
         .collect(),
         cursor: Some(cursor),
         caught_up: true,

@@ -10,7 +10,7 @@ use ureq::{
     typestate::AgentScope,
 };
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
@@ -57,7 +57,7 @@ fn client() -> ConfigBuilder<AgentScope> {
     ureq::Agent::config_builder()
         .proxy(None)
         .http_status_as_error(false)
-        .timeout_global(Some(PATIENCE))
+        .timeout_global(Some(TIMEOUT))
 }
 
 /// A plain GET.

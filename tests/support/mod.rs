@@ -47,7 +47,7 @@ pub use self::{
 };
 
 /// Long enough for a busy machine. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Polls until `check` gives a value.
 #[track_caller]
@@ -58,7 +58,7 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
             return value;
         }
         let waited = start.elapsed();
-        assert!(waited < PATIENCE, "waited {PATIENCE:?} in vain for {what}");
+        assert!(waited < TIMEOUT, "waited {TIMEOUT:?} in vain for {what}");
         thread::sleep((waited / 4).clamp(Duration::from_millis(5), Duration::from_millis(200)));
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     model::{
         condition::Status,
         gate::{Answer, Gate, Target},
-        node::{CsiDriver, Node, NodeCondition, Slot, SlotWish, Taint},
+        node::{CsiDriver, Node, NodeCondition, Slot, SlotRequest, Taint},
         pod::Pod,
         time::{Boot, Now},
     },
@@ -124,11 +124,11 @@ impl World {
     }
 
     fn serve_slots(&mut self) {
-        for (gate, wish) in self.gates.slot_wishes.clone() {
-            let slot = match wish {
-                SlotWish::Free => Slot::Freed,
-                SlotWish::Take { .. } if self.holds_slot || self.slot_is_free => Slot::Held,
-                SlotWish::Take { .. } => Slot::AllTaken,
+        for (gate, request) in self.gates.slot_requests.clone() {
+            let slot = match request {
+                SlotRequest::Free => Slot::Freed,
+                SlotRequest::Take { .. } if self.holds_slot || self.slot_is_free => Slot::Held,
+                SlotRequest::Take { .. } => Slot::AllTaken,
             };
             self.holds_slot = slot == Slot::Held;
             self.gates.slot(gate, slot);

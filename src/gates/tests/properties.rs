@@ -22,7 +22,7 @@ enum Happening {
     Signal(Status),
     /// Whether the pod is Ready, if the pods are known.
     Pod(Option<bool>),
-    NodeInSight(bool),
+    NodeKnown(bool),
     SlotFree(bool),
     TaintedByAnother,
     UntaintedByAnother,
@@ -49,7 +49,7 @@ fn happenings() -> impl Strategy<Value = Happening> {
     prop_oneof![
         3 => select(&[Status::True, Status::True, Status::False, Status::Unknown][..]).prop_map(Happening::Signal),
         3 => option::weighted(0.8, prop::bool::weighted(0.7)).prop_map(Happening::Pod),
-        1 => prop::bool::weighted(0.8).prop_map(Happening::NodeInSight),
+        1 => prop::bool::weighted(0.8).prop_map(Happening::NodeKnown),
         1 => any::<bool>().prop_map(Happening::SlotFree),
         1 => Just(Happening::TaintedByAnother),
         1 => Just(Happening::UntaintedByAnother),
@@ -118,7 +118,7 @@ impl Trial {
                 world.pods =
                     ready.map(|ready| vec![cni_pod("cni", ready.then_some(world.seconds))]);
             }
-            Happening::NodeInSight(sees) => world.sees_node = sees,
+            Happening::NodeKnown(sees) => world.sees_node = sees,
             Happening::SlotFree(free) => world.slot_is_free = free,
             Happening::TaintedByAnother if world.is_tainted() => {}
             Happening::TaintedByAnother => world.taint(KEY, "NoSchedule"),
@@ -212,7 +212,7 @@ proptest! {
         history in vec(happenings(), 0..120),
     ) {
         let mut trial = Trial::new(shape);
-        let recovery = [Happening::NodeInSight(true), Happening::Seconds(1), Happening::Signal(Status::True), Happening::Pod(Some(true))];
+        let recovery = [Happening::NodeKnown(true), Happening::Seconds(1), Happening::Signal(Status::True), Happening::Pod(Some(true))];
         for happening in history.into_iter().chain(recovery) {
             trial.undergo(happening);
         }

@@ -9,7 +9,7 @@ use std::{
 use super::{flags::Flags, platforms::Layout};
 use crate::{
     host::{Host, is_absent},
-    yaml::{self, Node, Value},
+    yaml::{self, Value, YamlNode},
 };
 
 const DEFAULT_HEALTHZ_PORT: u16 = 10248;
@@ -18,7 +18,7 @@ const MAX_DROP_IN_DEPTH: usize = 4;
 
 pub struct Config {
     pub flags: Flags,
-    files: Vec<(PathBuf, Node)>,
+    files: Vec<(PathBuf, YamlNode)>,
     /// Whether there is a config file, readable or not.
     pub has_file: bool,
     /// Why a file that counts could not be read.
@@ -66,7 +66,7 @@ impl Config {
         true
     }
 
-    fn values(&self, key: &str) -> impl Iterator<Item = (&PathBuf, &Node)> {
+    fn values(&self, key: &str) -> impl Iterator<Item = (&PathBuf, &YamlNode)> {
         (self.files.iter()).filter_map(move |(path, root)| Some((path, root.get(key)?)))
     }
 
@@ -105,7 +105,7 @@ impl Config {
                 let name = name.text().unwrap_or_default();
                 headers.retain(|header| header.0 != name);
                 if let Value::List(values) = &values.value {
-                    let values = values.iter().filter_map(Node::text);
+                    let values = values.iter().filter_map(YamlNode::text);
                     headers.extend(values.map(|value| (name.to_owned(), value.to_owned())));
                 }
             }

@@ -12,7 +12,7 @@ use crate::{
         Host, is_absent,
         systemd::{self, Environment, service},
     },
-    yaml::{self, Node, Value},
+    yaml::{self, Value, YamlNode},
 };
 
 /// kubeadm's package gives these to a host that may never join a cluster.
@@ -231,7 +231,7 @@ fn rancher_config(host: &Host, file: &Path) -> (Flags, Option<String>) {
                 _ => std::slice::from_ref(value),
             };
             let flag = |text: &str| (key.trim_end_matches('+').to_owned(), text.to_owned());
-            (flags.0).extend(values.iter().filter_map(Node::text).map(flag));
+            (flags.0).extend(values.iter().filter_map(YamlNode::text).map(flag));
         }
     }
     (flags, doubt)

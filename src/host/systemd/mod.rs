@@ -1,5 +1,6 @@
 //! systemd's files, read by systemd's own rules: systemd.unit(5) and systemd.syntax(7).
 
+pub mod dbus;
 mod environment;
 pub mod service;
 

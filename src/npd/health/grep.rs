@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use crate::npd::dialect;
+use crate::npd::go_regex;
 
 pub fn compile(pattern: &str) -> Result<Regex, String> {
     let (mut out, mut rest) = ("(?i)".to_owned(), pattern);
@@ -33,7 +33,7 @@ pub fn compile(pattern: &str) -> Result<Regex, String> {
         }
         at_start = matches!(token, r"\(" | r"\|") || (at_start && token == "^");
     }
-    Regex::new(&dialect::translate(&out)?).map_err(|error| error.to_string())
+    Regex::new(&go_regex::translate(&out)?).map_err(|error| error.to_string())
 }
 
 /// A `]` that comes first is a member, and one in `[:name:]` ends only that.

@@ -2,7 +2,6 @@
 
 mod grep;
 mod probe;
-mod systemd;
 
 use std::time::Duration;
 
@@ -11,14 +10,15 @@ use clap::{Parser, ValueEnum};
 use nix::sys::signal::Signal;
 use regex::Regex;
 
-use self::{probe::Answer, systemd::Unit};
+use self::probe::Answer;
 use super::{
     pflag::{self, Switch},
     report::Report,
 };
+use crate::host::systemd::dbus::Unit;
 use crate::{
-    detect::logs::journal::Reader,
     host::{self, Host},
+    logs::journal::Reader,
     model::plan::JournalFilter,
 };
 

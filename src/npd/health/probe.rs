@@ -7,9 +7,10 @@ use bytes::Bytes;
 use http::{HeaderMap, Request, StatusCode, Uri};
 use http_body_util::Empty;
 use hyper_util::rt::TokioIo;
-use tokio::{net::UnixStream, time::timeout};
+use tokio::net::UnixStream;
 
-use super::{Component, Flags, systemd::Unit};
+use super::{Component, Flags};
+use crate::host::systemd::dbus::Unit;
 use crate::{
     host::{self, Host, cri, network},
     model::time::show_duration,
@@ -25,13 +26,13 @@ pub enum Answer {
 }
 
 pub async fn ask(flags: &Flags, unit: &Unit) -> Result<Answer> {
-    let patience = limit(flags.health_check_timeout);
+    let timeout = limit(flags.health_check_timeout);
     let address = match flags.component {
         Component::Kubelet => {
-            return ask_endpoint(&variable("KUBELET_PORT", "10248"), "healthz", patience).await;
+            return ask_endpoint(&variable("KUBELET_PORT", "10248"), "healthz", timeout).await;
         }
         Component::KubeProxy => {
-            return ask_endpoint(&variable("KUBEPROXY_PORT", "10256"), "livez", patience).await;
+            return ask_endpoint(&variable("KUBEPROXY_PORT", "10256"), "livez", timeout).await;
         }
         Component::Docker => variable("DOCKER_HOST", "/var/run/docker.sock"),
         Component::Cri => flags.cri_socket_path.clone(),
@@ -48,14 +49,14 @@ pub async fn ask(flags: &Flags, unit: &Unit) -> Result<Answer> {
         let late = |_| {
             Ok(Answer::Failing(format!(
                 "no answer within {}",
-                show_duration(patience)
+                show_duration(timeout)
             )))
         };
-        return timeout(patience, ask_docker(socket))
+        return tokio::time::timeout(timeout, ask_docker(socket))
             .await
             .unwrap_or_else(late);
     }
-    match cri::version(socket, patience.min(limit(flags.cri_timeout))).await {
+    match cri::version(socket, timeout.min(limit(flags.cri_timeout))).await {
         Ok(_) => Ok(Answer::Fine),
         Err(cri::Failure::Unhealthy(cause)) => Ok(Answer::Failing(cause)),
         Err(cri::Failure::CannotAsk(cause)) => bail!("{}: {cause}", socket.display()),
@@ -88,7 +89,7 @@ fn judge_missing(socket: &Path, unit: &Unit) -> Result<Answer> {
     }
 }
 
-async fn ask_endpoint(port: &str, route: &str, patience: Duration) -> Result<Answer> {
+async fn ask_endpoint(port: &str, route: &str, timeout: Duration) -> Result<Answer> {
     let name = variable("HOST_ADDRESS", "localhost");
     let port: u16 = port
         .parse()
@@ -104,7 +105,7 @@ async fn ask_endpoint(port: &str, route: &str, patience: Duration) -> Result<Ans
     };
     let url: Uri = format!("http://{authority}:{port}/{route}").parse()?;
     Ok(
-        match (host::http::get(&url, &HeaderMap::new(), patience, MAX_BODY).await)
+        match (host::http::get(&url, &HeaderMap::new(), timeout, MAX_BODY).await)
             .map(|it| (it.status(), it.into_body()))
         {
             Ok((status, _)) => judge_status(status),

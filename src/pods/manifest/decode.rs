@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::quantity,
-    yaml::{Node, Value},
+    yaml::{Value, YamlNode},
 };
 
 const MAX_WARNINGS: usize = 20;
@@ -53,7 +53,7 @@ impl Decoder {
         }
     }
 
-    pub fn decode(&mut self, node: &Node, shape: Shape, path: &Path) -> Result<Json, Refusal> {
+    pub fn decode(&mut self, node: &YamlNode, shape: Shape, path: &Path) -> Result<Json, Refusal> {
         match (shape, &node.value) {
             (Shape::List(item), Value::List(items)) => {
                 let mut list = Vec::with_capacity(items.len());
@@ -79,7 +79,7 @@ impl Decoder {
 
     fn map(
         &mut self,
-        entries: &[(Node, Node)],
+        entries: &[(YamlNode, YamlNode)],
         shape: Shape,
         path: &Path,
     ) -> Result<Json, Refusal> {
@@ -131,7 +131,7 @@ impl Decoder {
         Ok(map.into())
     }
 
-    fn scalar(&self, node: &Node, shape: Shape) -> Option<Json> {
+    fn scalar(&self, node: &YamlNode, shape: Shape) -> Option<Json> {
         let scalar = match Scalar::of(node)? {
             // YAML's 1.0 and 1e3 reach the kubelet as 1 and 1000.
             Scalar::Float(float) if self.syntax == Syntax::Yaml => float
@@ -162,7 +162,7 @@ impl Decoder {
 }
 
 /// A key as it reads once YAML has become JSON.
-fn key_name(key: &Node) -> Cow<'_, str> {
+fn key_name(key: &YamlNode) -> Cow<'_, str> {
     match Scalar::of(key) {
         Some(Scalar::Bool(truth)) => truth.to_string().into(),
         Some(Scalar::Integer(whole)) => whole.to_string().into(),
@@ -218,7 +218,7 @@ fn unknown(name: &str, fields: &[(&str, Shape)]) -> String {
     )
 }
 
-fn mismatch(node: &Node, shape: Shape, path: &Path) -> Refusal {
+fn mismatch(node: &YamlNode, shape: Shape, path: &Path) -> Refusal {
     let found = match (shape, Scalar::of(node)) {
         (Shape::String, Some(Scalar::Bool(_))) => ", not a boolean: put it in quotes",
         (Shape::String, Some(_)) => ", not a number: put it in quotes",

@@ -6,7 +6,7 @@ use std::{borrow::Cow, ops::Range};
 
 use granit_parser::{ErrorKind, Event, ScalarStyle, ScanError, Span, StructureStyle};
 
-use crate::yaml::{self, Node, Precedence, SyntaxError, Tree};
+use crate::yaml::{self, Precedence, SyntaxError, Tree, YamlNode};
 
 /// Respelling ends once this much text has been read in vain.
 const MAX_REREAD_BYTES: usize = 2 << 20;
@@ -14,7 +14,7 @@ const MAX_REREAD_BYTES: usize = 2 << 20;
 const MAX_LATER_EVENTS: usize = 100;
 
 /// The first document, and the line of a later one that is not empty.
-type First = Option<(Node, Option<usize>)>;
+type First = Option<(YamlNode, Option<usize>)>;
 
 struct Stop {
     error: SyntaxError,

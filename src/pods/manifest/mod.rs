@@ -20,7 +20,7 @@ use self::{
     schema::Shape,
     syntax::Document,
 };
-use crate::yaml::{Node, Value};
+use crate::yaml::{Value, YamlNode};
 
 /// The largest manifest that the kubelet reads.
 pub const MAX_BYTES: u64 = (10 << 20) - 1;
@@ -121,7 +121,7 @@ fn judge_list(document: &Document, kubelet: Kubelet) -> Result<Vec<Accepted>, Re
 
 fn judge_pod(
     document: &Document,
-    node: &Node,
+    node: &YamlNode,
     path: &Path,
     kubelet: Kubelet,
 ) -> Result<Accepted, Refusal> {
@@ -141,7 +141,7 @@ fn judge_pod(
 }
 
 /// The kind of a `v1` object. Only these two keys may be written in any case.
-fn kind(root: &Node) -> Result<&str, Refusal> {
+fn kind(root: &YamlNode) -> Result<&str, Refusal> {
     let Value::Map(entries) = &root.value else {
         return Err(Refusal::whole(if root.is_null() {
             "the manifest is empty"
@@ -150,7 +150,7 @@ fn kind(root: &Node) -> Result<&str, Refusal> {
         }));
     };
     let text = |name: &str| {
-        let named = |key: &Node| key.text().is_some_and(|key| key.eq_ignore_ascii_case(name));
+        let named = |key: &YamlNode| key.text().is_some_and(|key| key.eq_ignore_ascii_case(name));
         entries
             .iter()
             .rfind(|(key, _)| named(key))
@@ -163,6 +163,6 @@ fn kind(root: &Node) -> Result<&str, Refusal> {
     Ok(kind)
 }
 
-fn wrong(root: &Node, field: &str, what: &str) -> Refusal {
+fn wrong(root: &YamlNode, field: &str, what: &str) -> Refusal {
     Path::default().then(Step::Key(field)).tell(root, what)
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{Refusal, rules::formats};
-use crate::yaml::{Node, Value};
+use crate::yaml::{Value, YamlNode};
 
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
@@ -20,7 +20,7 @@ impl<'a> Path<'a> {
     }
 
     /// Says `what` of this field, with the line of as much of the path as `root` has.
-    pub fn tell(&self, root: &Node, what: &str) -> Refusal {
+    pub fn tell(&self, root: &YamlNode, what: &str) -> Refusal {
         let (mut node, mut line) = (root, None);
         for step in &self.0 {
             let child = match (step, &node.value) {

@@ -1,6 +1,6 @@
 //! What a scalar means to the kubelet, which reads YAML 1.1 and turns it into JSON.
 
-use crate::yaml::{Node, Value};
+use crate::yaml::{Value, YamlNode};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar<'a> {
@@ -13,7 +13,7 @@ pub enum Scalar<'a> {
 
 impl<'a> Scalar<'a> {
     /// `None` for a list or a map.
-    pub fn of(node: &'a Node) -> Option<Self> {
+    pub fn of(node: &'a YamlNode) -> Option<Self> {
         let Value::Scalar { text, plain } = &node.value else {
             return None;
         };

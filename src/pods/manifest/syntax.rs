@@ -3,7 +3,7 @@
 use granit_parser::{Event, ScalarStyle, StructureStyle};
 
 use super::{MAX_BYTES, Refusal, dialect, scalar::Scalar};
-use crate::yaml::{Node, SyntaxError, Tree, Value};
+use crate::yaml::{SyntaxError, Tree, Value, YamlNode};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
@@ -12,7 +12,7 @@ pub enum Syntax {
 }
 
 pub struct Document {
-    pub root: Node,
+    pub root: YamlNode,
     pub syntax: Syntax,
     /// The line of a later document, which the kubelet does not read.
     pub ignored: Option<usize>,
@@ -54,7 +54,7 @@ fn is_forbidden(character: char) -> bool {
 }
 
 /// The kubelet turns all of the YAML into JSON first, unknown fields included.
-fn fits_json(node: &Node) -> Result<(), Refusal> {
+fn fits_json(node: &YamlNode) -> Result<(), Refusal> {
     match &node.value {
         Value::List(items) => items.iter().try_for_each(fits_json),
         Value::Map(entries) => entries
@@ -76,7 +76,7 @@ fn fits_json(node: &Node) -> Result<(), Refusal> {
 }
 
 /// `serde_json` judges the syntax but tells no lines, so the text that it passed is then cut into tokens here.
-fn json(text: &str) -> Result<Node, Refusal> {
+fn json(text: &str) -> Result<YamlNode, Refusal> {
     if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(text) {
         let cause =
             format!("not valid JSON, which a manifest that starts with '{{' must be: {error}");

@@ -55,7 +55,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Returns when the leash is dropped.
+    /// Returns when the stop_handle is dropped.
     pub fn run(mut self, progress: &Sender<Progress>) {
         let mut changes = Changes::new();
         let mut writers = Writers::default();
@@ -93,12 +93,12 @@ impl Follower {
         let listing = self.reader.read(&path, &mut |file| {
             let refused = matches!(file.content, Content::Refused(_));
             // Half a manifest is often a valid one, so an open file is not trusted either way.
-            let patience = match (writers.holds(file), refused) {
+            let timeout = match (writers.holds(file), refused) {
                 (true, _) => timing.open_file,
                 (false, true) => timing.settle,
                 (false, false) => QUIET,
             };
-            let mut wait = patience.saturating_sub(file.unchanged_for());
+            let mut wait = timeout.saturating_sub(file.unchanged_for());
             if refused {
                 wait = wait.max(timing.doubt());
             }

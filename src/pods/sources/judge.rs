@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::Xxh3Default;
 use crate::{
     model::pod::{Content, Fetch, Manifest, Pod},
     pods::{
-        decode::{IGNORED_ANNOTATIONS, hash, programs_hash, text},
         manifest::{self, DEFAULT_KUBELET_MINOR, Kubelet},
+        slim::{IGNORED_ANNOTATIONS, hash, programs_hash, text},
     },
 };
 

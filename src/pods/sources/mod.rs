@@ -26,7 +26,7 @@ use self::{
 use crate::{
     host::{
         Host,
-        wait::{self, Leash},
+        wait::{self, StopHandle},
     },
     model::{
         input::{Input, Inputs},
@@ -66,7 +66,7 @@ impl Timing {
 /// The `file` and `http` sources. Once it is dropped, they send nothing more.
 #[derive(Debug)]
 pub struct StaticSources {
-    _running: Option<(Leash, JoinSet<()>)>,
+    _running: Option<(StopHandle, JoinSet<()>)>,
 }
 
 impl StaticSources {
@@ -99,7 +99,7 @@ impl StaticSources {
         if !sources.static_pods {
             return Ok(Self { _running: None });
         }
-        let (leash, waiter) = wait::leash()?;
+        let (stop_handle, waiter) = wait::stop_handle()?;
         let (report, reports) = mpsc::channel(1);
         let unseen = Setup::undiscovered(sources).report(Listing::Missing).hung();
         let (sources, host) = (sources.clone(), host.clone());
@@ -118,7 +118,7 @@ impl StaticSources {
         let mut task = JoinSet::new();
         task.spawn(relay(reports, unseen, judge, timing, inputs));
         Ok(Self {
-            _running: Some((leash, task)),
+            _running: Some((stop_handle, task)),
         })
     }
 }

@@ -155,7 +155,7 @@ fn a_fault_that_returns_after_its_recovery_is_another_incident() {
 
 #[test]
 fn open_incidents_are_bounded_and_the_latest_are_kept() {
-    let (mut episodes, rule) = (Episodes::default(), &plan("{}").rules[0]);
+    let (mut episodes, rule) = (IncidentDedup::default(), &plan("{}").rules[0]);
     let mut begins = |pid: u64| episodes.begins(rule, &pid.to_string(), Duration::from_millis(pid));
     assert!((0..5000).all(&mut begins));
     assert!(!begins(4999) && begins(0));

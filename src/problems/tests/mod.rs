@@ -10,13 +10,13 @@ use std::path::Path;
 use super::*;
 use crate::{
     config,
-    detect::matcher::Matcher,
+    matcher::Matcher,
     model::{
         condition::Status::{False, True, Unknown},
         event::Event,
         finding::{Finding, Verdict},
         input::LogBatch,
-        record::{Arrival, Record, Sighting},
+        record::{Arrival, LogPosition, Record},
     },
     pods::Pods,
 };
@@ -132,7 +132,7 @@ impl Run {
             position: self.records,
             ..Cursor::default()
         };
-        let sighting = Sighting {
+        let position = LogPosition {
             cursor,
             time,
             arrival,
@@ -147,7 +147,7 @@ impl Run {
             text,
             fields: "",
             is_fragment: false,
-            sighting,
+            position,
         };
         matcher.feed(&record, &mut batch.matches);
         matcher.flush(&mut batch.matches);

@@ -1,0 +1,259 @@
+//! Whether the node's time daemon, chronyd or systemd-timesyncd, keeps the clock synchronized.
+
+use std::{
+    io::ErrorKind,
+    time::{Duration, SystemTime},
+};
+
+use super::{
+    sight::{Sight, is_missing},
+    spec::{Condition, Reason, Spec, Threshold, Unit},
+};
+use crate::{
+    host::{Host, chrony, network},
+    model::{finding::Finding, time::show_duration},
+};
+
+const UNSYNCHRONIZED: Reason = Reason {
+    name: "ClockUnsynchronized",
+    condition: Some(&Condition {
+        kind: "ClockUnsynchronized",
+        healthy_reason: "ClockIsSynchronized",
+        healthy_message: "the time daemon keeps the clock synchronized",
+    }),
+};
+
+pub const SPEC: Spec = Spec {
+    name: "clock",
+    interval: Duration::from_mins(1),
+    failures: 3,
+    threshold: Some(Threshold {
+        // About when the kernel stops calling a clock that is left alone synchronized.
+        default: 9.0,
+        max: 8760.0,
+        unit: Unit::Hours,
+    }),
+    reasons: &[UNSYNCHRONIZED],
+};
+
+const CHRONY_PID_FILES: [&str; 2] = ["/run/chrony/chronyd.pid", "/run/chronyd.pid"];
+/// A synchronized chronyd slews a larger error away over hours, unless `makestep` lets it jump.
+const MAX_OFFSET: Duration = Duration::from_mins(1);
+/// At this bound on its error, the kernel calls the clock unsynchronized.
+const KERNEL_GIVES_UP: Duration = Duration::from_secs(16);
+/// The kernel adds 500 µs to that bound for each second without an update.
+const SECONDS_PER_SECOND_OF_ERROR: u32 = 2000;
+const TIMESYNCD_FOLDER: &str = "/run/systemd/timesync";
+const TIMESYNCD_STAMP: &str = "/run/systemd/timesync/synchronized";
+
+/// A daemon that stops or restarts forgets, while the clock stays good for hours.
+#[derive(Debug, Default)]
+pub struct Memory {
+    daemon: Option<&'static str>,
+    synchronized: Option<SystemTime>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Report {
+    /// When the daemon last set the clock, if it ever did.
+    LastSync(Option<SystemTime>),
+    /// The correction that it has yet to make, in seconds by which the clock is slow.
+    Offset(f64),
+    /// The kernel's bound on the error, which chronyd keeps up to date.
+    MaxError(Duration),
+}
+
+pub async fn run(sight: &mut Sight, memory: &mut Memory, hours: f64) -> Finding {
+    let timeout = sight.timeout / 2;
+    let ask = move |host: &Host| Ok(ask_daemon(host, timeout));
+    let report = match sight.blocking("the time daemon's state", ask).await {
+        Ok(Some((daemon, report))) => {
+            memory.daemon = Some(daemon);
+            report
+        }
+        Ok(None) => Ok(Report::LastSync(None)),
+        Err(cause) => return UNSYNCHRONIZED.unknown(&cause),
+    };
+    let Some(daemon) = memory.daemon else {
+        return UNSYNCHRONIZED.absent("neither chronyd nor systemd-timesyncd runs");
+    };
+    match report {
+        Ok(report) => memory.judge(daemon, &report, SystemTime::now(), hours),
+        Err(cause) => UNSYNCHRONIZED.unknown(&cause),
+    }
+}
+
+impl Memory {
+    fn judge(&mut self, daemon: &str, report: &Report, now: SystemTime, hours: f64) -> Finding {
+        match *report {
+            Report::LastSync(time) => self.synchronized = time.or(self.synchronized),
+            Report::MaxError(bound) if bound < KERNEL_GIVES_UP => {
+                self.synchronized = now.checked_sub(bound * SECONDS_PER_SECOND_OF_ERROR);
+            }
+            Report::MaxError(_) => {
+                let message = format!(
+                    "{daemon} does not keep the clock within {}, by the kernel's maxerror",
+                    show_duration(KERNEL_GIVES_UP)
+                );
+                return UNSYNCHRONIZED.raised_if(true, &message);
+            }
+            Report::Offset(seconds) => {
+                let offset = Duration::try_from_secs_f64(seconds.abs()).unwrap_or(Duration::MAX);
+                let message = format!(
+                    "the clock is {} {}, which {daemon} has yet to correct (limit {})",
+                    show_duration(offset),
+                    if seconds > 0.0 { "slow" } else { "fast" },
+                    show_duration(MAX_OFFSET)
+                );
+                return UNSYNCHRONIZED.raised_if(true, &message);
+            }
+        }
+        let Some(synchronized) = self.synchronized else {
+            let message = format!("{daemon} has not synchronized the clock since it started");
+            return UNSYNCHRONIZED.raised_if(true, &message);
+        };
+        let age = now.duration_since(synchronized).unwrap_or_default();
+        let message = format!(
+            "{daemon} last synchronized the clock {} ago (threshold {hours}h)",
+            show_duration(age)
+        );
+        UNSYNCHRONIZED.raised_if(age.as_secs_f64() >= hours * 3600.0, &message)
+    }
+}
+
+fn ask_daemon(host: &Host, timeout: Duration) -> Option<(&'static str, Result<Report, String>)> {
+    if !CHRONY_PID_FILES.iter().all(|file| is_missing(host, file)) {
+        Some(("chronyd", ask_chronyd(host, timeout)))
+    } else if !is_missing(host, TIMESYNCD_FOLDER) {
+        Some(("systemd-timesyncd", ask_timesyncd(host)))
+    } else {
+        None
+    }
+}
+
+fn ask_timesyncd(host: &Host) -> Result<Report, String> {
+    let stamp = host.resolve(TIMESYNCD_STAMP);
+    match stamp.and_then(|stamp| stamp.metadata()?.modified()) {
+        Ok(time) => Ok(Report::LastSync(Some(time))),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Report::LastSync(None)),
+        Err(error) => Err(format!("cannot read {TIMESYNCD_STAMP}: {error}")),
+    }
+}
+
+fn ask_chronyd(host: &Host, timeout: Duration) -> Result<Report, String> {
+    // Its Unix socket would need a socket of ours in the node's `/run`, which the agent only reads.
+    let Some(address) = chrony::command_address(host) else {
+        let bound = chrony::kernel_max_error();
+        return (bound.map(Report::MaxError))
+            .map_err(|error| format!("cannot read the kernel's maxerror: {error}"));
+    };
+    let failed = |cause: &str| format!("cannot ask chronyd on {address}: {cause}");
+    network::require_hosts_namespace(host).map_err(failed)?;
+    let tracking =
+        chrony::tracking(address, timeout).map_err(|error| failed(&error.to_string()))?;
+    Ok(if tracking.correction.abs() > MAX_OFFSET.as_secs_f64() {
+        Report::Offset(tracking.correction)
+    } else {
+        Report::LastSync(tracking.synchronized)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs::{self, File},
+        time::{Duration, SystemTime},
+    };
+
+    use tokio::net::UdpSocket;
+
+    use super::{Memory, Report, TIMESYNCD_FOLDER, TIMESYNCD_STAMP};
+    use crate::checks::tests::*;
+
+    const REASON: &str = "ClockUnsynchronized";
+    /// Recorded from chronyd 4.3: with no source, and with a local reference.
+    const CHRONY_UNSYNCHRONIZED: &[u8] =
+        include_bytes!("../../tests/data/chrony/unsynchronized.bin");
+    const CHRONY_SYNCHRONIZED: &[u8] = include_bytes!("../../tests/data/chrony/synchronized.bin");
+
+    fn synchronize(node: &Node, hours_ago: u64) {
+        let stamp = File::create(node.path(TIMESYNCD_STAMP)).unwrap();
+        stamp
+            .set_modified(SystemTime::now() - Duration::from_hours(hours_ago))
+            .unwrap();
+    }
+
+    #[tokio::test]
+    async fn timesyncd_is_judged_by_the_age_of_its_last_success() {
+        let mut node = Node::checking("clock");
+        node.expect(REASON, NotApplicable, "neither").await;
+        fs::create_dir(node.path(TIMESYNCD_FOLDER)).unwrap();
+        node.expect(REASON, Raised, "systemd-timesyncd has not synchronized")
+            .await;
+        synchronize(&node, 10);
+        node.expect(REASON, Raised, "ago (threshold 9h)").await;
+        synchronize(&node, 1);
+        node.expect(REASON, Ok, "the clock 1h").await;
+    }
+
+    #[tokio::test]
+    async fn a_daemon_that_stops_leaves_its_last_success_to_age() {
+        let mut node = Node::checking("clock");
+        synchronize(&node, 1);
+        node.expect(REASON, Ok, "the clock 1h").await;
+        fs::remove_dir_all(node.path(TIMESYNCD_FOLDER)).unwrap();
+        node.expect(REASON, Ok, "the clock 1h").await;
+    }
+
+    #[tokio::test]
+    async fn chronyd_is_asked_on_the_port_of_its_config() {
+        let chronyd = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let port = chronyd.local_addr().unwrap().port();
+        let mut node = Node::checking("clock");
+        node.write("/run/chrony/chronyd.pid", "7\n");
+        node.write(
+            "/etc/chrony.conf",
+            format!("# cmdport 1\r\ncmdport {port}\r\n"),
+        );
+        let mut fresh = CHRONY_SYNCHRONIZED.to_vec();
+        fresh[56..64].copy_from_slice(&jiff::Timestamp::now().as_second().to_be_bytes());
+        // chrony's own floats: 7 bits of exponent, and 25 of a coefficient that counts 2^-25.
+        let off_by = |exponent: i32, coefficient: i32| {
+            let (mut reply, float) = (fresh.clone(), exponent << 25 | coefficient & 0x1ff_ffff);
+            reply[68..72].copy_from_slice(&float.to_be_bytes());
+            reply
+        };
+        let (slow, fast, close) = (off_by(25, 10_800), off_by(25, -90), off_by(-3, 1 << 23));
+        for (reply, verdict, message) in [
+            (
+                CHRONY_UNSYNCHRONIZED,
+                Raised,
+                "chronyd has not synchronized",
+            ),
+            (&slow, Raised, "the clock is 3h slow"),
+            (&fast, Raised, "the clock is 1m30s fast"),
+            (&close, Ok, "chronyd last synchronized"),
+            (&fresh, Ok, "chronyd last synchronized"),
+            (&fresh[..50], Unknown, "unknown format"),
+        ] {
+            let answer = async {
+                let (_, asker) = chronyd.recv_from(&mut [0; 200]).await.unwrap();
+                chronyd.send_to(reply, asker).await.unwrap();
+            };
+            tokio::join!(answer, node.expect(REASON, verdict, message));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_chronyd_with_no_command_port_is_judged_by_the_kernels_bound() {
+        let mut node = Node::checking("clock");
+        node.write("/run/chrony/chronyd.pid", "7\n");
+        node.write("/etc/chrony.conf", "cmdport 0");
+        assert_ne!(node.findings(REASON).await[0].verdict, Unknown);
+        let verdicts = [20, 16_000, 20].map(|millis| {
+            let report = Report::MaxError(Duration::from_millis(millis));
+            (Memory::default().judge("chronyd", &report, SystemTime::now(), 9.0)).verdict
+        });
+        assert_eq!(verdicts, [Ok, Raised, Ok]);
+    }
+}

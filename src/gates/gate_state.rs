@@ -1,0 +1,340 @@
+//! One gate at work: judges its requirements, decides, and keeps its condition.
+
+use std::time::Duration;
+
+use super::{
+    decision::{Decision, Forced, Memory, Order, Phase, Situation},
+    reboot::Leftovers,
+    report::{self, GateView, RequirementView},
+    requirements::{Evidence, Facts, judge},
+};
+use crate::model::{
+    condition::{Condition, Status},
+    event::Notice,
+    gate::{Answer, Gate, Mode, Need, Target, Truth},
+    node::{Node, NodeCondition, Slot, annotation},
+    plan::{Probe, Task},
+    text::one_line,
+    time::{Boot, Now},
+};
+
+#[derive(Debug)]
+pub struct GateState {
+    pub gate: Gate,
+    pub kind: String,
+    pub answers: Vec<(Target, Answer)>,
+    pub requirements: Vec<RequirementView>,
+    /// Absent until the Node is known, and where the gate does not select it.
+    pub run: Option<Run>,
+    leftovers: Leftovers,
+}
+
+/// A gate's life on one Node.
+#[derive(Debug)]
+pub struct Run {
+    memory: Memory,
+    pub condition: Condition,
+    /// Whether the taint was on the Node when last seen.
+    tainted: bool,
+    /// In a dry run: whether the taint would be there.
+    pretend: Option<bool>,
+    /// In a dry run: whether the reboot has been acted on, which the Node does not record.
+    pretend_armed: bool,
+}
+
+impl GateState {
+    pub fn new(gate: Gate) -> Self {
+        Self {
+            kind: gate.condition_type(),
+            gate,
+            answers: Vec::new(),
+            requirements: Vec::new(),
+            run: None,
+            leftovers: Leftovers::default(),
+        }
+    }
+
+    /// Takes a reloaded gate of the same name. Its wait goes on if the taint is the same.
+    pub fn replace(&mut self, gate: Gate) {
+        if gate.taint != self.gate.taint || gate.dry_run != self.gate.dry_run {
+            self.start_over();
+        }
+        if let Some(run) = self
+            .run
+            .as_mut()
+            .filter(|_| gate.requires != self.gate.requires)
+        {
+            run.memory.forget_streak();
+        }
+        self.answers
+            .retain(|(target, _)| gate.needs().contains(&&Need::Polled(target.clone())));
+        self.gate = gate;
+    }
+
+    /// Ends its life on the Node. What was polled at leisure is too old for the next one.
+    pub fn start_over(&mut self) {
+        if !self.is_polling_closely() {
+            self.answers.clear();
+        }
+        self.run = None;
+    }
+
+    /// Its condition, for a gate that waits on it. A taint counts from when it is ordered, so
+    /// that gates rearm together, and a pretended one counts only in another dry run.
+    pub fn status_for(&self, waiter: &Gate) -> Status {
+        let Some(run) = &self.run else {
+            return Status::Unknown;
+        };
+        let closed = run.pretend.filter(|_| waiter.dry_run);
+        if closed.unwrap_or(run.tainted) || run.memory.is_adding() {
+            Status::True
+        } else {
+            Status::False
+        }
+    }
+
+    pub fn is_tainted(&self, node: &Node) -> bool {
+        node.spec
+            .taints
+            .iter()
+            .any(|taint| self.gate.taint.covers(taint))
+    }
+
+    /// Forgets what was polled at leisure, once a taint has come that depends on it.
+    pub fn see(&mut self, node: &Node) {
+        if self.is_tainted(node) && !self.is_polling_closely() {
+            self.answers.clear();
+        }
+    }
+
+    /// Distrusts old evidence if the agent starts after a reboot, or with its own taint still on.
+    pub fn see_leftovers(&mut self, facts: Facts, boot: &Boot, now: Now) {
+        if !self.gate.rearms() {
+            self.leftovers = Leftovers::default();
+        } else if let Some(node) = facts.node.filter(|_| self.run.is_none()) {
+            let seen = self.situation(node, boot, None, None);
+            // A node that is a container has its host's uptime, but this is from its last boot.
+            let last_change = (node.condition(&self.kind))
+                .and_then(|condition| condition.last_transition_time)
+                .filter(|change| seen.rebooted && *change < now.wall);
+            if seen.rebooted || seen.added_by_us {
+                self.leftovers = Leftovers::after_reboot(&self.gate, node, boot.began, last_change);
+            }
+        }
+        self.leftovers.see(facts, &self.answers);
+    }
+
+    /// How long until a heartbeat that a requirement rests on passes its `maxAge`.
+    pub fn next_expiry(&self, node: &Node, now: Now) -> Option<Duration> {
+        let left = |need: &Need| {
+            let Need::NodeCondition { kind, max_age, .. } = need else {
+                return None;
+            };
+            let left = (*max_age)?.checked_sub(node.condition(kind)?.age(now.wall)?)?;
+            (!left.is_zero()).then_some(left)
+        };
+        self.gate.needs().into_iter().filter_map(left).min()
+    }
+
+    /// Its item for [`annotation::MET_GATES`], if it rearms and is or has been met on this Node.
+    pub fn met_record(&self, node: &Node) -> Option<String> {
+        let record = self.gate.rearms().then(|| self.gate.met_record())?;
+        let is_met = (self.requirements.iter()).all(|view| view.state == Truth::Met);
+        (is_met || node.listed(annotation::MET_GATES).contains(&*record)).then_some(record)
+    }
+
+    pub fn judge(&self, facts: Facts, now: Now) -> Vec<RequirementView> {
+        let evidence = Evidence {
+            facts,
+            answers: &self.answers,
+            leftovers: &self.leftovers,
+            now: now.wall,
+        };
+        let view = |requirement| {
+            let Answer { state, why, .. } = judge(requirement, &evidence);
+            RequirementView {
+                requirement: requirement.to_string(),
+                state,
+                why: one_line(&why),
+            }
+        };
+        self.gate.requires.iter().map(view).collect()
+    }
+
+    pub fn decide(
+        &mut self,
+        node: &Node,
+        mut seen: Situation,
+        notices: &mut Vec<Notice>,
+        now: Now,
+    ) -> Decision {
+        let gate = &self.gate;
+        let run = self.run.get_or_insert_with(|| {
+            // A rearmed gate gives each boot the whole timeout.
+            let rearmed = gate.rearms() && seen.rebooted;
+            let earlier = node.condition(&self.kind).filter(|_| !rearmed);
+            Run::resume(&self.kind, earlier, seen.tainted, now)
+        });
+        if std::mem::replace(&mut run.tainted, seen.tainted) != seen.tainted {
+            run.pretend = None;
+        }
+        let decision = loop {
+            if gate.dry_run {
+                seen.tainted = run.pretend.unwrap_or(run.tainted);
+                seen.rebooted &= !std::mem::replace(&mut run.pretend_armed, true);
+                (seen.slot, seen.added_by_us) = (Some(Slot::Held), run.pretend.is_some());
+            }
+            let decision = run.memory.decide(gate, seen, now.uptime);
+            notices.extend(
+                decision
+                    .milestone
+                    .map(|it| report::notice(gate, it, decision.phase, &self.requirements)),
+            );
+            if !gate.dry_run || decision.order == Order::Keep {
+                break decision;
+            }
+            run.pretend = Some(decision.order == Order::Add);
+        };
+        let status = if seen.tainted {
+            Status::True
+        } else {
+            Status::False
+        };
+        if std::mem::replace(&mut run.condition.status, status) != status {
+            run.condition.transition = now.wall;
+        }
+        report::reason(decision.phase).clone_into(&mut run.condition.reason);
+        run.condition.message = one_line(&report::message(
+            gate,
+            decision.phase,
+            seen.tainted,
+            &self.requirements,
+        ));
+        decision
+    }
+
+    pub fn situation(
+        &self,
+        node: &Node,
+        boot: &Boot,
+        forced: Option<Forced>,
+        slot: Option<Slot>,
+    ) -> Situation {
+        let added = node.listed(annotation::TAINTS);
+        let mut own_taints = node
+            .spec
+            .taints
+            .iter()
+            .filter(|taint| self.gate.taint.covers(taint));
+        Situation {
+            requirements: self
+                .requirements
+                .iter()
+                .map(|view| view.state)
+                .min()
+                .unwrap_or(Truth::Unknown),
+            tainted: self.is_tainted(node),
+            added_by_us: own_taints.any(|taint| added.contains(taint.to_string().as_str())),
+            rebooted: node
+                .annotation(annotation::ARMED_BOOT_ID)
+                .is_some_and(|armed| armed != boot.id),
+            has_been_met: self.met_record(node).is_some(),
+            forced,
+            slot,
+        }
+    }
+
+    /// While the Node is out of sight nothing is decided, but a lapse still restarts the clocks.
+    pub fn pause(&mut self) {
+        if let Some(run) = &mut self.run {
+            run.memory.forget_streak();
+        }
+    }
+
+    fn is_polling_closely(&self) -> bool {
+        matches!(self.gate.mode, Mode::Continuous { .. })
+            || self.run.as_ref().is_none_or(|run| run.tainted)
+    }
+
+    pub fn probes(&self) -> impl Iterator<Item = Probe> {
+        let interval = Duration::from_secs(match self.gate.mode {
+            Mode::Continuous { .. } => 2,
+            Mode::Startup { .. } if self.is_polling_closely() => 1,
+            Mode::Startup { .. } => 60,
+        });
+        self.gate
+            .needs()
+            .into_iter()
+            .enumerate()
+            .filter_map(move |(at, need)| {
+                let Need::Polled(target) = need else {
+                    return None;
+                };
+                let task = Task::Requirement {
+                    gate: self.gate.name.clone(),
+                    target: target.clone(),
+                };
+                Some(Probe {
+                    name: format!("gate/{}/{at}", self.gate.name).into(),
+                    interval,
+                    task,
+                })
+            })
+    }
+
+    pub fn view(&self, now: Duration) -> GateView {
+        let run = self.run.as_ref();
+        let mode = if matches!(self.gate.mode, Mode::Startup { .. }) {
+            "startup"
+        } else {
+            "continuous"
+        };
+        GateView {
+            name: self.gate.name.clone(),
+            taint: self.gate.taint.to_string(),
+            mode: mode.to_owned(),
+            dry_run: self.gate.dry_run,
+            open: run.map(|run| run.condition.status == Status::False),
+            timed_out: run.is_some_and(|run| run.memory.timed_out()),
+            wait_seconds: run.map_or(0.0, |run| run.memory.waited(now).as_secs_f64()),
+            reason: run.map_or("NoNode", |run| &run.condition.reason).to_owned(),
+            message: run
+                .map_or("the Node is not known", |run| &run.condition.message)
+                .to_owned(),
+            requirements: self.requirements.clone(),
+        }
+    }
+}
+
+impl Run {
+    /// The gate's condition on the Node carries its clock across restarts of the agent.
+    fn resume(kind: &str, earlier: Option<&NodeCondition>, tainted: bool, now: Now) -> Self {
+        let status = if tainted { Status::True } else { Status::False };
+        let earlier = earlier.filter(|earlier| earlier.status == status);
+        let transition = earlier
+            .and_then(|earlier| earlier.last_transition_time)
+            .unwrap_or(now.wall);
+        let timed_out =
+            earlier.is_some_and(|earlier| earlier.reason == report::reason(Phase::TimedOut));
+        // The Node keeps whole seconds, and a timeout must not come early.
+        let lasted = Duration::try_from(now.wall.duration_since(transition)).unwrap_or_default();
+        let waited = if timed_out {
+            lasted
+        } else {
+            lasted.saturating_sub(Duration::from_secs(1))
+        };
+        Self {
+            memory: Memory::resumed(tainted.then_some(waited), timed_out, now.uptime),
+            condition: Condition {
+                kind: kind.to_owned(),
+                status,
+                transition,
+                reason: String::new(),
+                message: String::new(),
+            },
+            tainted,
+            pretend: None,
+            pretend_armed: false,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The kernel's record format: `priority,sequence,microseconds,flags;text`.
+
+use std::{borrow::Cow, time::Duration};
+
+use crate::model::record::{Arrival, Cursor, LogPosition, Record};
+
+/// Reads one record, with any continuation lines that follow it.
+pub fn parse(record: &str, arrival: impl FnOnce(Duration) -> Arrival) -> Option<Record<'_>> {
+    let (first, fields) = record.split_once('\n').unwrap_or((record, ""));
+    let (header, text) = first.split_once(';')?;
+    let mut parts = header.split(',');
+    let mut numbers = parts.by_ref().map(|part| part.parse::<u64>().ok());
+    let (_priority, sequence, micros) = (numbers.next()??, numbers.next()??, numbers.next()??);
+    let time = Duration::from_micros(micros);
+    let cursor = Cursor {
+        stream: 0,
+        position: sequence,
+        mark: micros,
+    };
+    Some(Record {
+        text: text.trim_end_matches('\r'),
+        fields: fields.trim_end(),
+        is_fragment: matches!(parts.next(), Some("c" | "+")),
+        position: LogPosition {
+            cursor,
+            time,
+            arrival: arrival(time),
+        },
+    })
+}
+
+/// Undoes the `\xNN` escapes in which the kernel writes all but printable ASCII.
+pub fn unescape(text: &str) -> Cow<'_, str> {
+    if memchr::memchr(b'\\', text.as_bytes()).is_none() {
+        return text.into();
+    }
+    let mut bytes = Vec::with_capacity(text.len());
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once(r"\x") {
+        bytes.extend(before.as_bytes());
+        let digits = after.get(..2).filter(|digits| !digits.starts_with('+'));
+        if let Some(byte) = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            bytes.push(byte);
+            rest = &after[2..];
+        } else {
+            bytes.extend(br"\x");
+            rest = after;
+        }
+    }
+    bytes.extend(rest.as_bytes());
+    String::from_utf8_lossy(&bytes).into_owned().into()
+}

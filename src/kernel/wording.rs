@@ -1,0 +1,230 @@
+//! One way in which the kernel words a fault, and the finding that such a line gives.
+
+use std::cell::OnceCell;
+
+use memchr::memmem::Finder;
+use regex::bytes::{Captures, Regex, RegexBuilder};
+
+use crate::host::cgroup;
+use crate::{
+    kernel::kmsg::unescape,
+    model::{
+        finding::{Finding, Subject, Verdict},
+        rule::RuleId,
+        text::one_line,
+    },
+};
+
+/// What the patterns' placeholders stand for. A task's name is 15 bytes, each perhaps escaped.
+const PLACEHOLDERS: [(&str, &str); 6] = [
+    // With MIG, the instances follow the address.
+    (
+        "{gpu}",
+        r"(?:PCI:)?(?<device>{pci})(?:\.\d)?(?: GPU-C?I:\d+)*",
+    ),
+    ("{process}", r"(?<process>(?:\\x..|\xEF\xBF\xBD|.){0,15}?)"),
+    (
+        "{disk}",
+        r"(?<device>(?<disk>(?:s|x?v)d[a-z]+|nvme\d+n\d+)(?:p?\d+)?|(?<other>[\w.!/-]+))",
+    ),
+    ("{pid}", r"(?<pid>\d+)"),
+    ("{device}", r"(?<device>[\w.!/-]+)"),
+    ("{pci}", r"[[:xdigit:]]{4,}:[[:xdigit:]]{2}:[[:xdigit:]]{2}"),
+];
+
+/// A record that begins with the pattern `lead`, the literal `text` and the pattern `rest`.
+///
+/// Some of the kernel's lines begin with a task's name and end with a file's, both a pod's to
+/// choose. So a wording asks for more than a name's 15 bytes and what follows them can supply.
+#[derive(Clone, Copy)]
+pub struct Wording {
+    lead: &'static str,
+    text: &'static str,
+    rest: &'static str,
+    /// Templates over the pattern's groups. With no message, the line is the message.
+    message: &'static str,
+    detail: &'static str,
+    key: &'static str,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Fault,
+    /// Gives an event, and no condition unless the ownership finds the subject to be the node's.
+    Unproven,
+    Recovery,
+    /// Shields a harmless line from the wordings after it.
+    Harmless,
+    /// Begins a report whose `Comm:` line names the task.
+    Report,
+    /// The first line of an oops, which not every oops has.
+    OopsHeadline,
+    /// The numbered line that every oops has once.
+    OopsNumber,
+    /// Says that there was a machine check, and leaves its severity to the lines around it.
+    MachineCheck,
+}
+
+pub const fn starts(text: &'static str, rest: &'static str) -> Wording {
+    after("", text, rest)
+}
+
+pub const fn after(lead: &'static str, text: &'static str, rest: &'static str) -> Wording {
+    Wording {
+        lead,
+        text,
+        rest,
+        message: "",
+        detail: "",
+        key: "$device$pid",
+        role: Role::Fault,
+    }
+}
+
+impl Wording {
+    pub const fn says(mut self, message: &'static str, detail: &'static str) -> Self {
+        (self.message, self.detail) = (message, detail);
+        self
+    }
+
+    pub const fn keyed(mut self, key: &'static str) -> Self {
+        self.key = key;
+        self
+    }
+
+    pub const fn is(mut self, role: Role) -> Self {
+        self.role = role;
+        self
+    }
+
+    fn compile(&self, prefix: &str) -> Regex {
+        let pattern = [prefix, self.lead, &regex::escape(self.text), self.rest].concat();
+        let pattern = (PLACEHOLDERS.iter()).fold(pattern, |pattern, (name, meaning)| {
+            pattern.replace(name, meaning)
+        });
+        RegexBuilder::new(&pattern)
+            .unicode(false)
+            .dot_matches_new_line(true)
+            // Few lines get this far, so a cache of states would only take memory.
+            .dfa_size_limit(0)
+            .build()
+            .expect("a test compiles every wording")
+    }
+}
+
+/// Turns away at little cost the lines that hold no wording's text, which is nearly all.
+#[derive(Default)]
+pub struct Sieve {
+    /// The first bytes of the texts that begin a line.
+    heads: Vec<[u8; 4]>,
+    others: Vec<Finder<'static>>,
+}
+
+impl Sieve {
+    pub fn add(&mut self, wording: &Wording) {
+        let text = wording.text.as_bytes();
+        match text.first_chunk().filter(|_| wording.lead.is_empty()) {
+            Some(head) if !self.heads.contains(head) => self.heads.push(*head),
+            None if self.others.iter().all(|known| known.needle() != text) => {
+                self.others.push(Finder::new(text));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn passes(&self, line: &[u8]) -> bool {
+        line.first_chunk()
+            .is_some_and(|head| self.heads.contains(head))
+            || self.others.iter().any(|text| text.find(line).is_some())
+    }
+}
+
+/// A wording in use. Its pattern is compiled only once a line has shown its literal text.
+pub struct Recognizer {
+    pub wording: &'static Wording,
+    exact: OnceCell<Regex>,
+    loose: OnceCell<Regex>,
+}
+
+impl Recognizer {
+    pub fn new(wording: &'static Wording) -> Self {
+        Self {
+            wording,
+            exact: OnceCell::new(),
+            loose: OnceCell::new(),
+        }
+    }
+
+    pub fn matches(&self, line: &str) -> bool {
+        let Wording { lead, text, .. } = *self.wording;
+        let has_text = line.starts_with(text) || !lead.is_empty() && line.contains(text);
+        has_text && self.exact().is_match(line.as_bytes())
+    }
+
+    pub fn exact(&self) -> &Regex {
+        self.exact.get_or_init(|| self.wording.compile("^"))
+    }
+
+    pub fn subject(&self, line: &str) -> Option<Subject> {
+        Some(self.subject_of(&self.exact().captures(line.as_bytes())?))
+    }
+
+    pub fn finding(&self, rule: &RuleId, line: &str) -> Option<Finding> {
+        let groups = self.exact().captures(line.as_bytes())?;
+        let fill = |template| Some(one_line(&expand(&groups, template)?));
+        Some(Finding {
+            rule: rule.clone(),
+            verdict: match self.wording.role {
+                Role::Recovery => Verdict::Ok,
+                _ => Verdict::Raised,
+            },
+            message: fill(self.wording.message).unwrap_or_else(|| one_line(&unescape(line))),
+            detail: fill(self.wording.detail),
+            subject: self.subject_of(&groups),
+        })
+    }
+
+    fn subject_of(&self, groups: &Captures) -> Subject {
+        Subject {
+            key: expand(groups, self.wording.key).unwrap_or_default(),
+            process: expand(groups, "$process"),
+            pid: expand(groups, "$pid").and_then(|pid| pid.parse().ok()),
+            device: expand(groups, "$device"),
+            container: expand(groups, "$cgroup").and_then(|path| cgroup::container(&path)),
+            unproven: self.wording.role == Role::Unproven,
+            ..Subject::default()
+        }
+    }
+
+    /// Why a line that no wording matches comes close to this one. `lower` is it in lower case.
+    pub fn near_miss(&self, line: &str, lower: &str) -> Option<String> {
+        /// A shorter text begins harmless lines too.
+        const TELLING: usize = 16;
+        let Wording { text, role, .. } = *self.wording;
+        if matches!(role, Role::Recovery | Role::Harmless) || !lower.contains(&text.to_lowercase())
+        {
+            return None;
+        }
+        let loose = self.loose.get_or_init(|| self.wording.compile("(?i)"));
+        match loose.find(line.as_bytes()).map(|hit| hit.start()) {
+            Some(0) => Some("it matches only if upper and lower case count as one".to_owned()),
+            Some(start) => Some(not_at_start(line, start)),
+            None => (text.len() >= TELLING && line.starts_with(text)).then(|| {
+                format!("the line begins with `{text}`, but the rest is not as the kernel words it")
+            }),
+        }
+    }
+}
+
+pub fn not_at_start(line: &str, start: usize) -> String {
+    let before = one_line(&line[..line.floor_char_boundary(start)]);
+    format!("its text must begin the record, but `{before}` comes first")
+}
+
+/// Fills in a template, and undoes the kernel's escapes. An empty result is none.
+fn expand(groups: &Captures, template: &str) -> Option<String> {
+    let mut bytes = Vec::new();
+    groups.expand(template.as_bytes(), &mut bytes);
+    (!bytes.is_empty()).then(|| unescape(&String::from_utf8_lossy(&bytes)).into_owned())
+}

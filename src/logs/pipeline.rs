@@ -1,0 +1,172 @@
+//! What happens to each record, whatever its source: filters, rules, and the batch that results.
+
+use std::mem;
+
+use crate::{
+    host::Host,
+    kernel::OwnershipCheck,
+    matcher::Matcher,
+    model::{
+        finding::Match,
+        input::LogBatch,
+        plan::Log,
+        record::{Arrival, Cursor, Record},
+    },
+};
+
+pub struct Pipeline {
+    log: Log,
+    resumed: bool,
+    matcher: Matcher,
+    ownership: OwnershipCheck,
+    batch: LogBatch,
+    /// The reader's place. The batch's lags behind it while the matcher holds an incident.
+    reached: Option<Cursor>,
+    taken: Option<Cursor>,
+    /// Whether the matcher's last record was one that an earlier run accounted for.
+    recalling: bool,
+    records: u64,
+}
+
+impl Pipeline {
+    pub fn new(log: &Log, resume: Option<Cursor>, host: &Host) -> Self {
+        Self {
+            log: log.clone(),
+            resumed: resume.is_some(),
+            matcher: Matcher::new(&log.triggers),
+            ownership: OwnershipCheck::new(host.clone()),
+            batch: LogBatch {
+                cursor: resume,
+                ..LogBatch::default()
+            },
+            reached: resume,
+            taken: resume,
+            recalling: false,
+            records: 0,
+        }
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// Takes on new settings. An incident that is half read ends under the old rules.
+    pub fn update(&mut self, log: Log) {
+        if log.triggers != self.log.triggers {
+            self.flush();
+            self.matcher = Matcher::new(&log.triggers);
+        }
+        self.log = log;
+    }
+
+    /// Runs the rules on a record that is new.
+    pub fn feed(&mut self, record: &Record) {
+        if self.recalling {
+            self.flush();
+            self.recalling = false;
+        }
+        self.records += 1;
+        if self.admits(record) {
+            self.matcher.feed(record, &mut self.batch.matches);
+        }
+    }
+
+    /// Runs the rules on a record that may give events, and may neither raise nor clear.
+    pub fn feed_untrusted(&mut self, record: &Record) {
+        let first = self.batch.matches.len();
+        self.feed(record);
+        let found = self.batch.matches.split_off(first).into_iter();
+        (self.batch.matches).extend(found.filter_map(|found| {
+            let finding = found.finding.untrusted()?;
+            Some(Match { finding, ..found })
+        }));
+    }
+
+    /// Shows the rules a record that was reported before, since the next ones may build on it.
+    pub fn recall(&mut self, record: &Record) {
+        self.recalling = true;
+        if self.admits(record) {
+            self.matcher.feed(record, &mut Vec::new());
+        }
+    }
+
+    /// Notes where a restart should go on from.
+    pub fn advance(&mut self, cursor: Cursor) {
+        self.reached = Some(cursor);
+        if !self.matcher.is_holding() {
+            self.batch.cursor = self.reached;
+        }
+    }
+
+    pub fn count_lost(&mut self, records: u64) {
+        self.batch.lost = self.batch.lost.saturating_add(records);
+    }
+
+    pub fn count_cut(&mut self, cut: bool) {
+        self.batch.cut += u64::from(cut);
+    }
+
+    fn admits(&self, record: &Record) -> bool {
+        let stale =
+            matches!(record.position.arrival, Arrival::Backlog { age } if age > self.log.lookback);
+        (!stale || self.log.older_raises || self.resumed)
+            && record.position.time >= self.log.boot_delay
+            && !self.log.skips(record.text)
+    }
+
+    /// Ends the incident that the matcher holds, if any.
+    pub fn flush(&mut self) {
+        if self.matcher.is_holding() {
+            let mut held = Vec::new();
+            self.matcher.flush(&mut held);
+            if !self.recalling {
+                self.batch.matches.append(&mut held);
+            }
+        }
+        self.batch.cursor = self.reached;
+    }
+
+    pub fn end_backlog(&mut self) {
+        self.flush();
+        self.batch.caught_up = true;
+    }
+
+    pub fn is_caught_up(&self) -> bool {
+        self.batch.caught_up
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.matcher.is_holding()
+    }
+
+    /// How many new records there have been.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    pub fn has_matches(&self) -> bool {
+        !self.batch.matches.is_empty()
+    }
+
+    /// Whether the next batch would say anything that the last did not.
+    pub fn has_news(&self) -> bool {
+        let batch = &self.batch;
+        self.has_matches() || batch.cursor != self.taken || batch.lost > 0 || batch.cut > 0
+    }
+
+    pub fn take(&mut self) -> LogBatch {
+        let mut matches = mem::take(&mut self.batch.matches);
+        for found in &mut matches {
+            self.ownership.examine(found);
+        }
+        self.taken = self.batch.cursor;
+        LogBatch {
+            log: self.log.name.clone(),
+            matches,
+            cursor: self.batch.cursor,
+            lost: mem::take(&mut self.batch.lost),
+            cut: mem::take(&mut self.batch.cut),
+            caught_up: self.batch.caught_up,
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Runs all the triggers of one log over its records.
+
+mod explain;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::{borrow::Cow, cell::OnceCell};
+
+use regex::{RegexSet, RegexSetBuilder};
+
+use self::{explain::Hints, window::Window};
+use crate::kernel::{self, kmsg, task_names::TaskNames};
+use crate::model::{
+    finding::{Finding, Match, Verdict},
+    record::Record,
+    rule::RuleId,
+    trigger::{Kind, Pattern, Trigger},
+};
+
+pub struct Matcher {
+    builtin: Option<kernel::Reader>,
+    anywhere: Set,
+    /// The end-anchored triggers for which the newest entry is enough.
+    ending: Set,
+    window: Window,
+    /// The triggers' rules, in their order.
+    order: Vec<RuleId>,
+    hints: OnceCell<Vec<(RuleId, Hints)>>,
+    task_names: OnceCell<TaskNames>,
+}
+
+/// Why a rule that gave nothing came close.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NearMiss {
+    pub rule: RuleId,
+    pub why: String,
+}
+
+impl Matcher {
+    pub fn new(triggers: &[Trigger]) -> Self {
+        let (mut builtin, mut anywhere, mut ending) = (Vec::new(), Vec::new(), Vec::new());
+        let mut window = Window::default();
+        for trigger in triggers {
+            match &trigger.kind {
+                Kind::Raising(pattern) | Kind::Clearing(pattern) => {
+                    anywhere.push((trigger, pattern));
+                }
+                Kind::Ending { pattern, lines, .. } if *lines > 1 && window::is_needed(pattern) => {
+                    window.add(trigger, pattern, *lines);
+                }
+                Kind::Ending { pattern, .. } => ending.push((trigger, pattern)),
+                Kind::Builtin(reason) => builtin.push((*reason, &trigger.rule)),
+            }
+        }
+        Self {
+            builtin: (!builtin.is_empty()).then(|| kernel::Reader::new(&builtin)),
+            anywhere: Set::new(&anywhere),
+            ending: Set::new(&ending),
+            window,
+            order: triggers
+                .iter()
+                .map(|trigger| trigger.rule.clone())
+                .collect(),
+            hints: OnceCell::new(),
+            task_names: OnceCell::new(),
+        }
+    }
+
+    /// Adds to `out` what this record gives, and what it releases of the findings held back.
+    pub fn feed(&mut self, record: &Record, out: &mut Vec<Match>) {
+        if let Some(builtin) = &mut self.builtin {
+            builtin.feed(record, out);
+        }
+        let first = out.len();
+        let matched = |trigger: &Trigger, text: &str| Match {
+            finding: finding(trigger, text),
+            position: record.position,
+        };
+        if !self.anywhere.triggers.is_empty() {
+            // People write a pattern for the text that they read, which has no escapes.
+            let readable = kmsg::unescape(record.text);
+            self.anywhere
+                .find(&readable, record.text, &mut |trigger, text| {
+                    let found = matched(trigger, text);
+                    if self.rests_on_a_name(trigger, &readable) {
+                        out.extend(
+                            (found.finding.untrusted()).map(|finding| Match { finding, ..found }),
+                        );
+                    } else {
+                        out.push(found);
+                    }
+                });
+        }
+        if !self.ending.triggers.is_empty() || self.window.is_used() {
+            let (entry, first_line) = (entry(record), record.text.trim());
+            let mut found = |trigger: &Trigger, text: &str| out.push(matched(trigger, text));
+            self.ending.find(&entry, first_line, &mut found);
+            self.window.feed(&entry, first_line.len(), &mut found);
+            // Of two rules on one condition, the later has the last word.
+            out[first..].sort_by_key(|found| {
+                self.order
+                    .iter()
+                    .position(|rule| *rule == found.finding.rule)
+            });
+        }
+    }
+
+    /// Whether a trigger that matches `line` would not, had the task in it another name.
+    fn rests_on_a_name(&self, trigger: &Trigger, line: &str) -> bool {
+        let masked = || self.task_names.get_or_init(TaskNames::new).masked(line);
+        let Some(masked) = trigger.distrusts_task_names.then(masked).flatten() else {
+            return false;
+        };
+        let mut matches = false;
+        (self.anywhere).find(&masked, &masked, &mut |other, _| {
+            matches |= other == trigger;
+        });
+        !matches
+    }
+
+    /// Whether a finding waits for the lines that follow it. It never raises a condition.
+    pub fn is_holding(&self) -> bool {
+        self.builtin
+            .as_ref()
+            .is_some_and(kernel::Reader::is_holding)
+    }
+
+    /// Gives up waiting for further lines.
+    pub fn flush(&mut self, out: &mut Vec<Match>) {
+        if let Some(builtin) = &mut self.builtin {
+            builtin.flush(out);
+        }
+    }
+
+    /// The rules that nearly match this record.
+    pub fn explain(&self, record: &Record) -> Vec<NearMiss> {
+        let hints = self.hints.get_or_init(|| {
+            let triggers = self.anywhere.triggers.iter().chain(&self.ending.triggers);
+            (triggers.chain(self.window.triggers()))
+                .filter_map(|trigger| Some((trigger.rule.clone(), Hints::new(trigger)?)))
+                .collect()
+        });
+        let line = kmsg::unescape(record.text.trim());
+        // A line that clears a rule often begins like the one that raises it.
+        let is_matched =
+            |rule| (hints.iter()).any(|(id, hints)| id == rule && hints.matches(&line));
+        let users = hints.iter().filter_map(|(rule, hints)| {
+            let why = hints.why(&line).filter(|_| !is_matched(rule))?;
+            Some((rule.clone(), why.to_owned()))
+        });
+        let builtin = self
+            .builtin
+            .as_ref()
+            .and_then(|builtin| builtin.explain(record.text));
+        (builtin.into_iter().chain(users))
+            .map(|(rule, why)| NearMiss { rule, why })
+            .collect()
+    }
+}
+
+/// A record with its continuation lines.
+fn entry<'a>(record: &Record<'a>) -> Cow<'a, str> {
+    if record.fields.is_empty() {
+        return record.text.trim().into();
+    }
+    format!("{}\n{}", record.text.trim_start(), record.fields).into()
+}
+
+fn finding(trigger: &Trigger, text: &str) -> Finding {
+    let (verdict, message) = match &trigger.kind {
+        Kind::Clearing(_) => (Verdict::Ok, text.to_owned()),
+        Kind::Ending { suffix, .. } if !suffix.is_empty() => {
+            (Verdict::Raised, format!("{text}; {suffix}"))
+        }
+        _ => (Verdict::Raised, text.to_owned()),
+    };
+    Finding::new(&trigger.rule, verdict, message)
+}
+
+/// Triggers that one pass over a line decides.
+struct Set {
+    patterns: RegexSet,
+    triggers: Vec<Trigger>,
+}
+
+impl Set {
+    fn new(members: &[(&Trigger, &Pattern)]) -> Self {
+        let patterns = RegexSetBuilder::new(members.iter().map(|(_, pattern)| pattern.as_str()))
+            .size_limit(usize::MAX)
+            .build()
+            .expect("each pattern compiled alone");
+        let triggers = members.iter().map(|(trigger, _)| (*trigger).clone());
+        Self {
+            patterns,
+            triggers: triggers.collect(),
+        }
+    }
+
+    /// Reports each trigger that matches `text`, or else the `other` form of the same record.
+    fn find(&self, text: &str, other: &str, found: &mut impl FnMut(&Trigger, &str)) {
+        let hits = |text| (self.patterns.is_match(text)).then(|| self.patterns.matches(text));
+        let in_other = (other.len() != text.len()).then(|| hits(other)).flatten();
+        let forms = [(text, hits(text)), (other, in_other)];
+        if forms.iter().all(|(_, hits)| hits.is_none()) {
+            return;
+        }
+        for (index, trigger) in self.triggers.iter().enumerate() {
+            let form = (forms.iter())
+                .find(|(_, hits)| hits.as_ref().is_some_and(|hits| hits.matched(index)));
+            if let Some((text, _)) = form {
+                found(trigger, text);
+            }
+        }
+    }
+}

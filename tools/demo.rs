@@ -1,0 +1,91 @@
+//! What `scripts/demo` runs: the agent's three jobs, on one Node of a throw-away control plane.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use support::{Agent, Node, text};
+
+const TAINT: &str = "nodevigil.io/not-ready";
+const CONFIG: &str = "\
+gates:
+- name: network
+  taint: {key: nodevigil.io/not-ready, effect: NoSchedule}
+  requires:
+  - pod: {namespace: kube-system, selector: k8s-app=cni}
+";
+
+fn main() {
+    step("Starting etcd and kube-apiserver on loopback, and applying daemonset.yaml");
+    let node = Node::new();
+    node.taint(TAINT);
+    let cni = node.pod("cni").namespace("kube-system");
+    let cni = cni.label("k8s-app", "cni").create();
+    let web = node.pod("web").namespace("shop").deployment("web").create();
+
+    step("Starting the agent on a tainted node, with this config");
+    CONFIG.lines().for_each(show);
+    let agent = Agent::new(&node, CONFIG).started();
+    agent.wait_for_pod(&web);
+
+    step("The gate waits for the network's pod");
+    show_condition(&node, "GateNetworkClosed", "True");
+    show_taints(&node);
+
+    step("That pod turns Ready, and the taint goes");
+    cni.set_ready(true);
+    node.wait_for_no_taint(TAINT);
+    show_taints(&node);
+
+    step("The kernel logs an OOM kill in a pod (a real capture, given this pod's UID)");
+    agent.kmsg.play_oom_kill_in(&web);
+    show(text(&node.wait_for_event("OOMKilling")["message"]));
+
+    step("The kernel logs that containerd hangs (a real capture)");
+    agent.hang_containerd();
+    show_condition(&node, "KernelDeadlock", "True");
+    node.wait_for_event("TaskHung");
+
+    step(&format!("kubectl describe node {}", node.name));
+    show_sections(&node.describe(), &["Taints:", "Conditions:", "Events:"]);
+
+    step("Some of /metrics");
+    let series = [
+        "problem_",
+        "nodevigil_workload_",
+        "nodevigil_gate_open",
+        "nodevigil_pods",
+    ];
+    (agent.request("/metrics").text().lines())
+        .filter(|line| series.iter().any(|name| line.starts_with(name)) && !line.ends_with(" 0"))
+        .for_each(show);
+}
+
+fn step(title: &str) {
+    let bold = anstyle::Style::new().bold();
+    anstream::println!("\n{bold}{title}{bold:#}");
+}
+
+fn show(line: &str) {
+    println!("  {line}");
+}
+
+fn show_condition(node: &Node, kind: &str, status: &str) {
+    let condition = node.wait_for_condition(kind, status);
+    show(&format!("{kind}={status}: {}", text(&condition["message"])));
+}
+
+fn show_taints(node: &Node) {
+    show_sections(&node.describe(), &["Taints:"]);
+}
+
+fn show_sections(description: &str, headings: &[&str]) {
+    let mut wanted = false;
+    for line in description.lines() {
+        if !line.starts_with(' ') {
+            wanted = headings.iter().any(|heading| line.starts_with(heading));
+        }
+        if wanted {
+            show(line);
+        }
+    }
+}
