@@ -5,10 +5,9 @@ use std::{fs, hint::black_box, path::Path};
 use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
-    config,
     host::{self, Host, cgroup},
     kernel::kmsg,
-    kernel::{self, saved_log::SavedLog},
+    kernel::saved_log::SavedLog,
     logs::journal,
     matcher::Matcher,
     model::{
@@ -35,7 +34,13 @@ pub fn parse(parser: &str, bytes: &[u8], scratch: &Path) {
     let (first_line, rest) = text.split_once('\n').unwrap_or((&text, ""));
     match parser {
         "kernel" => {
-            let mut matcher = Matcher::new(&kernel::builtin(true).triggers);
+            let mut matcher = Matcher::new(
+                &crate::plan::of_text("{}")
+                    .expect("the defaults load")
+                    .logs
+                    .remove(0)
+                    .triggers,
+            );
             let (mut log, mut found) = (SavedLog::new(bytes), Vec::new());
             while let Ok(Some((_, record))) = log.next_line() {
                 matcher.feed(&record, &mut found);
@@ -76,11 +81,7 @@ pub fn parse(parser: &str, bytes: &[u8], scratch: &Path) {
                 manifest::Kubelet { node_name, minor },
             ));
         }
-        "config" => drop(config::parse(
-            &text,
-            Path::new("config"),
-            &config::Context::default(),
-        )),
+        "config" => drop(crate::plan::of_text(&*text)),
         "values" => {
             black_box((quantity::nanos(&text), parse_duration(&text)));
             drop((
@@ -103,7 +104,13 @@ fn feed(matcher: &mut Matcher, record: &str) -> usize {
 
 /// Runs the built-in rules on each kernel record that it is given, and counts the findings.
 pub fn matcher() -> impl FnMut(&str) -> usize {
-    let mut matcher = Matcher::new(&kernel::builtin(true).triggers);
+    let mut matcher = Matcher::new(
+        &crate::plan::of_text("{}")
+            .expect("the defaults load")
+            .logs
+            .remove(0)
+            .triggers,
+    );
     move |record| feed(&mut matcher, record)
 }
 

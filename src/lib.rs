@@ -3,6 +3,7 @@
 //! Its interface is the `nodevigil` command, so [`main`] is all that the library offers.
 
 mod agent;
+mod cap;
 mod checks;
 mod cli;
 mod cluster;
@@ -17,6 +18,7 @@ mod logs;
 mod matcher;
 mod model;
 mod npd;
+mod plan;
 mod plugins;
 mod pods;
 mod probes;

@@ -1,7 +1,7 @@
 //! All that the agent knows, moved on by one input at a time. No I/O, no await.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -9,13 +9,13 @@ use std::{
 use crate::{
     gates::{Facts, Gates},
     model::{
-        check::{Check, NO_KUBELET},
+        change::Change,
         condition::{Condition, Status},
         event::Notice,
         finding::Finding,
-        input::{Input, LogBatch},
+        input::{Input, LogBatch, Poll},
         node::{CsiDriver, Desired, DesiredConditions, Node, annotation},
-        plan::{Plan, Probe, Task},
+        plan::{Plan, Probe},
         pod::PodInput,
         record::Arrival,
         rule::RuleId,
@@ -27,6 +27,7 @@ use crate::{
 
 /// How long a start waits for backlogs and the API's first lists before it goes on without them.
 const START_WAIT: Duration = Duration::from_secs(2);
+const KUBELET_RULE: &str = "check/KubeletUnhealthy";
 const MAX_DEFERRED: usize = 64;
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -55,8 +56,8 @@ pub struct State {
     cleared: Option<String>,
     /// The last findings of the checks that have found no kubelet, each with whether it is taken in.
     without_kubelet: BTreeMap<RuleId, (Finding, bool)>,
-    /// Whether a kubelet has written the Node although a check has found none.
-    kubelet_is_hidden: bool,
+    /// The checks' marks, which a restart must not forget.
+    pub seen_this_boot: BTreeSet<String>,
     saved_mirrors: MirrorMemory,
     next_save: Duration,
     phase: Phase,
@@ -110,15 +111,15 @@ impl State {
             reads_cluster,
             sends_events,
         } = context;
-        let saved_mirrors = (saved.as_ref())
+        let (saved_mirrors, seen_this_boot) = (saved.as_ref())
             .filter(|saved| saved.is_of(&node_name, &boot.id))
-            .map(|saved| saved.mirrors.clone())
+            .map(|saved| (saved.mirrors.clone(), saved.seen.clone()))
             .unwrap_or_default();
         let mut state = Self {
             pods: Pods::with_memory(saved_mirrors.clone()),
             saved_mirrors,
             without_kubelet: BTreeMap::new(),
-            kubelet_is_hidden: false,
+            seen_this_boot,
             problems: Problems::new(&plan, &node_name, boot.clone(), saved, sends_events, now),
             gates: Gates::default(),
             reloads: Reloads::default(),
@@ -129,20 +130,20 @@ impl State {
                 NodeCache::Missing
             },
             drivers: None,
-            start: Some(Start::new(plan.pods.api, now)),
+            start: Some(Start::new(plan.settings.pods.api, now)),
             has_adopted: false,
             cleared: None,
             next_save: now.uptime,
             phase: Phase::Running,
             plan,
         };
-        state.pods.configure(&state.plan.pods, now);
+        state.pods.configure(&state.plan.settings.pods, now);
         state.gates.configure(&state.plan.gates);
         state.step(Input::Tick, now);
         state
     }
 
-    /// For the commands that look once: no cluster, nothing saved, and every incident kept.
+    /// For the commands that look once: no cluster, and nothing saved.
     pub fn offline(plan: Arc<Plan>, node_name: &str, boot: Boot, now: Now) -> Self {
         let context = RunContext {
             node_name: node_name.to_owned(),
@@ -150,15 +151,14 @@ impl State {
             reads_cluster: false,
             sends_events: false,
         };
-        let mut state = Self {
+        Self {
             start: None,
             ..Self::new(plan, context, None, now)
-        };
-        state.problems.tally.keeps_all = true;
-        state
+        }
     }
 
-    pub fn step(&mut self, input: Input, now: Now) {
+    /// Returns what has changed in the ledger of problems.
+    pub fn step(&mut self, input: Input, now: Now) -> Vec<Change> {
         self.take(input, now);
         self.finish_starting(now);
         self.expect_kubelet(now);
@@ -176,9 +176,11 @@ impl State {
         }
         self.apply_node(now);
         self.step_gates(now);
+        let changes = self.problems.publish(now);
         if self.phase != Phase::Running {
             self.problems.outbox.release(now.uptime, true);
         }
+        changes
     }
 
     fn take(&mut self, input: Input, now: Now) {
@@ -191,14 +193,7 @@ impl State {
                 self.take_deferred(now);
                 self.problems.log_failed(&log, &error, now);
             }
-            Input::Polled(mut findings) => {
-                for finding in &findings {
-                    self.without_kubelet.remove(&finding.rule);
-                }
-                let unfound = findings.extract_if(.., |finding| finding.subject.key == NO_KUBELET);
-                (self.without_kubelet).extend(unfound.map(|it| (it.rule.clone(), (it, false))));
-                self.problems.take_poll(&findings, &self.pods, now);
-            }
+            Input::Polled(poll) => self.take_poll(poll, now),
             Input::Judged {
                 rule,
                 key,
@@ -229,7 +224,7 @@ impl State {
                     .map_or(NodeCache::Missing, NodeCache::Stale);
             }
             Input::CsiDrivers(drivers) => self.drivers = drivers,
-            Input::Slot { gate, slot } => self.gates.slot(gate, slot),
+            Input::Slot { gate, slot } => self.gates.cap.answer(gate, slot),
             Input::EventSettled { id, delivered } => {
                 self.problems.outbox.settle(id, delivered);
                 self.problems.mark(Unsaved::Progress);
@@ -242,6 +237,23 @@ impl State {
         }
     }
 
+    fn take_poll(&mut self, poll: Poll, now: Now) {
+        if !poll.seen.is_empty() {
+            self.seen_this_boot.extend(poll.seen);
+            self.problems.mark(Unsaved::Progress);
+        }
+        for finding in &poll.findings {
+            self.without_kubelet.remove(&finding.rule);
+            self.problems.note_duration(&finding.rule, poll.took);
+        }
+        if poll.lacks_kubelet {
+            let findings = poll.findings.into_iter();
+            (self.without_kubelet).extend(findings.map(|it| (it.rule.clone(), (it, false))));
+        } else {
+            self.problems.take_poll(&poll.findings, &self.pods, now);
+        }
+    }
+
     fn reload(&mut self, plan: Result<Arc<Plan>, String>, now: Now) {
         match plan {
             Ok(plan) => {
@@ -249,12 +261,12 @@ impl State {
                 self.reloads.succeeded += 1;
                 (self.reloads.error, self.reloads.never_loaded) = (None, false);
                 // The config's own conditions are still to be taken over from the Node.
-                if self.plan.config_pending {
+                if self.plan.has_pending_source {
                     self.has_adopted = false;
                     self.start.get_or_insert_with(|| Start::new(false, now));
                 }
                 self.problems.configure(&plan, now);
-                self.pods.configure(&plan.pods, now);
+                self.pods.configure(&plan.settings.pods, now);
                 // The pods so far may be from a cache that lags. The watch starts again for the gates.
                 if plan.gates_need_pods() && !self.plan.gates_need_pods() {
                     self.pods.step(PodInput::ApiLost, now);
@@ -267,7 +279,7 @@ impl State {
             }
             Err(error) => {
                 let mistakes = error.replace('\n', "; ");
-                let stand_in = if self.plan.config_pending {
+                let stand_in = if self.plan.has_pending_source {
                     "only the built-in detectors run, and no gate acts"
                 } else {
                     "the last good config stays in use"
@@ -311,7 +323,6 @@ impl State {
     fn expect_kubelet(&mut self, now: Now) {
         if self.node().is_some_and(|node| node.has_kubelet()) {
             for rule in std::mem::take(&mut self.without_kubelet).keys() {
-                self.kubelet_is_hidden = true;
                 self.problems.await_result(rule, now);
             }
         } else if !matches!(self.node, NodeCache::Awaited) {
@@ -323,13 +334,14 @@ impl State {
         }
     }
 
-    /// By our own check where it runs, else by the Node's word.
+    /// Asks the `kubelet` check where that runs, and else the Node's `Ready` condition.
     fn is_kubelet_healthy(&self) -> bool {
         let ready = self
             .node()
             .and_then(|node| node.condition("Ready"))
             .map(|ready| ready.status == Status::True);
-        match self.problems.status_of_detector("kubelet") {
+        let checked = self.problems.condition_of(KUBELET_RULE);
+        match checked.and_then(|kind| self.problems.status(kind)) {
             Some(status) => status == Status::False,
             None => ready == Some(true),
         }
@@ -355,15 +367,16 @@ impl State {
     }
 
     fn step_gates(&mut self, now: Now) {
-        if self.plan.config_pending {
+        if self.plan.has_pending_source {
             return;
         }
         // With no health port to ask, the control plane's word is all that tells of a dead kubelet.
         let is_silent = (self.node().and_then(|node| node.condition("Ready")))
             .is_some_and(|ready| ready.status == Status::Unknown);
-        let unchecked = (self.plan.rules.iter())
-            .find(|rule| is_silent && *rule.detector == *"kubelet")
-            .and_then(|rule| rule.condition.as_deref());
+        let unchecked = self
+            .problems
+            .condition_of(KUBELET_RULE)
+            .filter(|_| is_silent);
         let pods = self
             .pods
             .api()
@@ -414,7 +427,7 @@ impl State {
     }
 
     pub fn desired(&self) -> Desired {
-        let is_pending = self.plan.config_pending;
+        let is_pending = self.plan.has_pending_source;
         let of_the_config = (self.node().filter(|_| is_pending).into_iter())
             .flat_map(|node| node.own_types())
             .filter(|kind| !self.plan.has_condition(kind));
@@ -434,7 +447,7 @@ impl State {
             }),
             taints: self.gates.change.clone(),
             gate_taints: (self.has_adopted && !is_pending).then(|| self.gates.taint_keys()),
-            awaits_operator: self.problems.holds_logged_problem() || !self.plan.gates.is_empty(),
+            awaits_operator: self.problems.has_logged_problem() || !self.plan.gates.is_empty(),
             flush: self.phase != Phase::Running,
         }
     }
@@ -445,25 +458,14 @@ impl State {
 
     /// All that should be polled now.
     pub fn probes(&self) -> Vec<Probe> {
-        let with_what_the_node_shows = |probe: &Probe| {
-            let mut probe = probe.clone();
-            if let Task::Check(
-                Check::Kubelet { registered, .. } | Check::Runtime { registered, .. },
-            ) = &mut probe.task
-            {
-                *registered = self.kubelet_is_hidden;
-            }
-            probe
-        };
-        (self.plan.probes.iter())
-            .map(with_what_the_node_shows)
+        (self.plan.probes.iter().cloned())
             .chain(self.problems.probes())
             .chain(self.gates.probes())
             .collect()
     }
 
-    /// What to save now, if anything, and whether a condition has changed.
-    pub fn take_save(&mut self, now: Now) -> Option<(Saved, bool)> {
+    /// What to save now, if anything. Only a condition's change is saved at once.
+    pub fn take_save(&mut self, now: Now) -> Option<Saved> {
         let unsaved = self.problems.unsaved;
         let waits = unsaved == Unsaved::Progress
             && now.uptime < self.next_save
@@ -474,7 +476,8 @@ impl State {
         (self.problems.unsaved, self.next_save) = (Unsaved::Nothing, now.uptime + SAVE_INTERVAL);
         let mut saved = self.problems.save();
         saved.mirrors.clone_from(&self.saved_mirrors);
-        Some((saved, unsaved == Unsaved::Condition))
+        saved.seen.clone_from(&self.seen_this_boot);
+        Some(saved)
     }
 
     /// Whether the backlogs are read, and the API has answered or has had its time to.

@@ -3,28 +3,18 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use support::{Agent, Node, text};
-
-const TAINT: &str = "nodevigil.io/not-ready";
-const CONFIG: &str = "\
-gates:
-- name: network
-  taint: {key: nodevigil.io/not-ready, effect: NoSchedule}
-  requires:
-  - pod: {namespace: kube-system, selector: k8s-app=cni}
-";
+use support::{Agent, NETWORK_GATE, NOT_READY, Node, text};
 
 fn main() {
     step("Starting etcd and kube-apiserver on loopback, and applying daemonset.yaml");
     let node = Node::new();
-    node.taint(TAINT);
-    let cni = node.pod("cni").namespace("kube-system");
-    let cni = cni.label("k8s-app", "cni").create();
+    node.taint(NOT_READY);
+    let cni = node.cni_pod().create();
     let web = node.pod("web").namespace("shop").deployment("web").create();
 
     step("Starting the agent on a tainted node, with this config");
-    CONFIG.lines().for_each(show);
-    let agent = Agent::new(&node, CONFIG).started();
+    NETWORK_GATE.lines().for_each(show);
+    let agent = Agent::new(&node, NETWORK_GATE).started();
     agent.wait_for_pod(&web);
 
     step("The gate waits for the network's pod");
@@ -33,7 +23,7 @@ fn main() {
 
     step("That pod turns Ready, and the taint goes");
     cni.set_ready(true);
-    node.wait_for_no_taint(TAINT);
+    node.wait_for_no_taint(NOT_READY);
     show_taints(&node);
 
     step("The kernel logs an OOM kill in a pod (a real capture, given this pod's UID)");

@@ -1,7 +1,8 @@
 //! Keeps the log readers, probes and static pod sources that the state asks for running.
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tokio::task::JoinSet;
 
 use crate::{
@@ -25,6 +26,8 @@ pub struct Detectors {
     plan: Option<Arc<Plan>>,
     followers: BTreeMap<Arc<str>, (LogSource, Follower)>,
     scheduler: Scheduler,
+    /// The version of the pods that the checks have.
+    pods_version: Option<u64>,
     /// With the kubelet's minor version, by which manifests are judged.
     static_pods: Option<((PodSources, Option<u32>), StaticSources)>,
 }
@@ -40,7 +43,22 @@ impl Detectors {
             followers: BTreeMap::new(),
             scheduler,
             static_pods: None,
+            pods_version: None,
         })
+    }
+
+    /// Tells the checks of the cluster. A new `Date` alone wakes none.
+    pub fn show_cluster(&mut self, state: &State, api_date: Option<(Timestamp, Duration)>) {
+        let has_kubelet = state.node().is_some_and(|node| node.has_kubelet());
+        let version = Some(state.pods.api_version());
+        let has_new_pods = std::mem::replace(&mut self.pods_version, version) != version;
+        self.scheduler.cluster.send_if_modified(|view| {
+            view.api_date = api_date;
+            if has_new_pods {
+                view.pods = state.pods.for_checks();
+            }
+            std::mem::replace(&mut view.has_kubelet, has_kubelet) != has_kubelet || has_new_pods
+        });
     }
 
     /// Fails only if a thread or a pipe cannot be had. The next call tries again.
@@ -54,7 +72,7 @@ impl Detectors {
             self.follow_logs(state)?;
             self.plan = Some(state.plan.clone());
         }
-        let sources = &state.plan.pods;
+        let sources = &state.plan.settings.pods;
         let running = self.static_pods.as_ref().map(|(setup, _)| setup);
         let minor = state
             .node()

@@ -3,12 +3,7 @@
 mod detectors;
 mod state_file;
 
-use std::{
-    future::pending,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{future::pending, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow};
 use tokio::{
@@ -31,6 +26,7 @@ use crate::{
         series::Family,
     },
     npd::stats,
+    plan::Loader,
     serve::{self, Port, Query, Surroundings},
     state::{RunContext, State},
 };
@@ -43,18 +39,12 @@ const SAVE_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Launch {
     pub node_name: String,
     pub host: Host,
-    pub config: Config,
+    pub loader: Loader,
     pub stats: Vec<stats::Settings>,
     pub state_dir: PathBuf,
     /// Absent when it runs standalone.
     pub cluster: Option<(Api, Reporting)>,
     pub ports: Vec<Port>,
-}
-
-pub enum Config {
-    Fixed(Box<Plan>),
-    /// It is read at the start, and again when it changes.
-    File(PathBuf, Box<config::Context>),
 }
 
 /// What a plan can do with the cluster at hand.
@@ -66,7 +56,7 @@ struct Reach {
 
 impl Reach {
     fn fit(self, mut plan: Plan) -> Arc<Plan> {
-        plan.pods.api &= self.reads;
+        plan.settings.pods.api &= self.reads;
         for gate in &mut plan.gates {
             gate.dry_run |= self.reads && !self.taints;
         }
@@ -94,7 +84,7 @@ pub async fn run(launch: Launch) -> Result<()> {
         node_name,
         host,
         stats,
-        config,
+        loader,
         state_dir,
         cluster,
         ports,
@@ -135,7 +125,10 @@ pub async fn run(launch: Launch) -> Result<()> {
         )
     });
     let stored = state_file::load(&state_dir).await;
-    let (state, config_watch) = first_state(config, stored, context, reach, &inputs)?;
+    let (state, config_watch) = first_state(loader, stored, context, reach, &inputs)?;
+    for mark in &state.seen_this_boot {
+        host.note_seen(mark);
+    }
     let mut agent = Agent {
         state,
         unopened_ports,
@@ -189,14 +182,20 @@ impl Agent {
     fn step(&mut self, input: Input) {
         let now = host::now();
         self.state.step(input, now);
-        if let Some((saved, condition_changed)) = self.state.take_save(now) {
-            self.saver.save(&saved, condition_changed);
+        if let Some(saved) = self.state.take_save(now) {
+            self.saver.save(&saved);
         }
-        self.saver.keep_config(&self.state.plan.config_text);
+        self.saver
+            .keep_config(&self.state.plan.settings.config_text);
         if let Some(cluster) = &mut self.cluster {
             cluster.follow(&self.state, &mut self.tasks);
         }
+        let api_date = self
+            .cluster
+            .as_ref()
+            .and_then(|cluster| cluster.api().date());
         let started = self.detectors.as_mut().map_or(Ok(()), |detectors| {
+            detectors.show_cluster(&self.state, api_date);
             detectors.follow(&self.state, &mut self.tasks)
         });
         if let (Err(error), None) = (&started, self.retry_at) {
@@ -231,7 +230,7 @@ impl Agent {
     }
 }
 
-/// Waits for a task to end that nobody has stopped, which would leave the agent blind or mute.
+/// Waits for a task to end that nobody has stopped, which would leave the agent unable to detect or to report.
 async fn lost_task(tasks: &mut JoinSet<()>) -> Error {
     while let Some(ended) = tasks.join_next().await {
         if !ended.is_err_and(|error| error.is_cancelled()) {
@@ -245,44 +244,29 @@ async fn lost_task(tasks: &mut JoinSet<()>) -> Error {
 
 /// Also returns what keeps the config file watched.
 fn first_state(
-    config: Config,
+    loader: Loader,
     stored: Stored,
     context: RunContext,
     reach: Reach,
     inputs: &Inputs,
 ) -> Result<(State, Option<StopHandle>)> {
-    let (plan, refusal, watch) = match config {
-        Config::Fixed(plan) => (*plan, None, None),
-        Config::File(path, context) => {
-            let text = config::read(&path);
-            let (plan, refusal) =
-                config::first_plan(&text, stored.last_good_config, &path, &context);
-            let watch = watch_config(&path, text, *context, reach, inputs.clone())?;
-            (plan, refusal, Some(watch))
-        }
-    };
+    let (text, last_good) = (
+        loader.read(),
+        stored.last_good_config.as_deref().map(Into::into),
+    );
+    let (plan, refusals) = loader.load_what_works(text.as_ref(), last_good.as_ref());
     let mut state = State::new(reach.fit(plan), context, stored.saved, host::now());
-    if let Some(error) = refusal {
-        state.start_refused(error, host::now());
+    for refusal in refusals {
+        state.start_refused(refusal.to_string(), host::now());
     }
-    Ok((state, watch))
-}
-
-fn watch_config(
-    path: &Path,
-    text: Result<String, String>,
-    context: config::Context,
-    reach: Reach,
-    inputs: Inputs,
-) -> Result<StopHandle> {
-    let name = path.to_owned();
-    let reload = move |text: Result<&str, &str>| {
-        let plan = text
-            .map_err(str::to_owned)
-            .and_then(|text| config::parse(text, &name, &context));
-        let _ = inputs.blocking_send(Input::Reloaded(plan.map(|plan| reach.fit(plan))));
+    let (file, inputs) = (loader.file.clone(), inputs.clone());
+    // This runs on the watch's own thread, so compiling many patterns holds nothing up.
+    let reload = move |text: &_| {
+        let plan = loader.load_whole(Some(text)).map(|plan| reach.fit(plan));
+        let _ = inputs.blocking_send(Input::Reloaded(plan.map_err(|it| it.to_string())));
     };
-    config::watch::start(path, text, reload).context("cannot watch the config")
+    let watch = (file.zip(text)).map(|(file, text)| config::watch::start(&file, text, reload));
+    Ok((state, watch.transpose().context("cannot watch the config")?))
 }
 
 #[cfg(test)]

@@ -57,7 +57,9 @@ pub async fn load(folder: &Path) -> Stored {
 fn read_config(folder: &Path) -> Option<String> {
     let file = host::open(&folder.join(CONFIG)).ok()?;
     let is_ours = file.metadata().ok()?.uid() == Uid::effective().as_raw();
-    host::text_of(file, MAX_BYTES).ok().filter(|_| is_ours)
+    String::from_utf8(host::bytes_of(file, MAX_BYTES).ok()?)
+        .ok()
+        .filter(|_| is_ours)
 }
 
 /// A file that cannot be used is set aside, so that nothing in it is lost.
@@ -67,7 +69,7 @@ fn read(folder: &Path) -> Option<Saved> {
         Ok(Ok(saved)) => return Some(saved),
         Ok(Err(cause)) => cause,
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => error.to_string(),
-        // It is missing, or the first save will tell what is wrong with the folder.
+        // The file is missing, or the first save will tell what is wrong with the folder.
         Err(_) => return None,
     };
     let aside = folder.join(DAMAGED);
@@ -93,8 +95,6 @@ struct Snapshot {
     /// Each is empty until there is one.
     json: Vec<u8>,
     config: Arc<str>,
-    /// Whether it must survive a loss of power.
-    durable: bool,
 }
 
 impl Saver {
@@ -118,11 +118,9 @@ impl Saver {
         Ok(Self { latest, ended })
     }
 
-    pub fn save(&self, saved: &Saved, durable: bool) {
+    pub fn save(&self, saved: &Saved) {
         match serde_json::to_vec(saved) {
-            Ok(json) => {
-                (self.latest).send_modify(|latest| (latest.json, latest.durable) = (json, durable));
-            }
+            Ok(json) => self.latest.send_modify(|latest| latest.json = json),
             Err(error) => tracing::warn!("cannot encode the state: {error}"),
         }
     }
@@ -148,27 +146,23 @@ fn write(folder: &Path, snapshot: &Snapshot, kept: &mut Arc<str>) -> io::Result<
         .mode(0o700)
         .create(folder)?;
     if !snapshot.json.is_empty() {
-        // The rename comes before the sync, so that a `kill -9` need not wait for a slow disk.
-        let (file, draft) = write_draft(folder, NAME, &snapshot.json)?;
-        fs::rename(draft, folder.join(NAME))?;
-        if snapshot.durable {
-            file.sync_all()?;
-        }
+        replace(folder, NAME, &snapshot.json)?;
     }
     if !snapshot.config.is_empty() && snapshot.config != *kept {
-        let (file, draft) = write_draft(folder, CONFIG, snapshot.config.as_bytes())?;
-        file.sync_all()?;
-        fs::rename(draft, folder.join(CONFIG))?;
+        replace(folder, CONFIG, snapshot.config.as_bytes())?;
         *kept = snapshot.config.clone();
     }
     Ok(())
 }
 
-/// Always a new file: an old draft could have another mode or owner, or be open in another process.
-fn write_draft(folder: &Path, name: &str, content: &[u8]) -> io::Result<(File, PathBuf)> {
+/// The new file is on the disk before it replaces the old one, so a loss of power leaves one of the two.
+fn replace(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
     let draft = folder.join(name).with_added_extension("new");
+    // An old draft could have another mode or owner, or be open in another process.
     let _ = fs::remove_file(&draft);
     let mut file = (File::options().write(true).create_new(true).mode(PRIVATE)).open(&draft)?;
     file.write_all(content)?;
-    Ok((file, draft))
+    file.sync_all()?;
+    fs::rename(draft, folder.join(name))?;
+    File::open(folder)?.sync_all()
 }

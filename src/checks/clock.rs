@@ -5,35 +5,44 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures_util::future::BoxFuture;
+
 use super::{
-    sight::{Sight, is_missing},
-    spec::{Condition, Reason, Spec, Threshold, Unit},
+    context::{CheckContext, NoResult},
+    spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
     host::{Host, chrony, network},
-    model::{finding::Finding, time::show_duration},
+    model::{
+        builtin_conditions::CLOCK_UNSYNCHRONIZED,
+        finding::{Attribution, Finding},
+        options::CheckOption,
+        time::show_duration,
+    },
 };
 
 const UNSYNCHRONIZED: Reason = Reason {
     name: "ClockUnsynchronized",
-    condition: Some(&Condition {
-        kind: "ClockUnsynchronized",
-        healthy_reason: "ClockIsSynchronized",
-        healthy_message: "the time daemon keeps the clock synchronized",
-    }),
+    condition: Some(&CLOCK_UNSYNCHRONIZED),
+    attribution: Attribution::NODE,
 };
+const THRESHOLD: CheckOption<f64> = CheckOption::hours("threshold");
 
-pub const SPEC: Spec = Spec {
+pub static SPEC: CheckSpec = CheckSpec {
     name: "clock",
     interval: Duration::from_mins(1),
+    min_interval: Duration::ZERO,
     failures: 3,
-    threshold: Some(Threshold {
-        // About when the kernel stops calling a clock that is left alone synchronized.
-        default: 9.0,
-        max: 8760.0,
-        unit: Unit::Hours,
-    }),
     reasons: &[UNSYNCHRONIZED],
+    keys: &[THRESHOLD.key],
+    build: |options| {
+        // About when the kernel stops calling a clock that is left alone synchronized.
+        let hours = options.get(&THRESHOLD).unwrap_or(9.0);
+        Box::new(Clock {
+            hours,
+            memory: Memory::default(),
+        })
+    },
 };
 
 const CHRONY_PID_FILES: [&str; 2] = ["/run/chrony/chronyd.pid", "/run/chronyd.pid"];
@@ -48,7 +57,7 @@ const TIMESYNCD_STAMP: &str = "/run/systemd/timesync/synchronized";
 
 /// A daemon that stops or restarts forgets, while the clock stays good for hours.
 #[derive(Debug, Default)]
-pub struct Memory {
+struct Memory {
     daemon: Option<&'static str>,
     synchronized: Option<SystemTime>,
 }
@@ -63,23 +72,33 @@ enum Report {
     MaxError(Duration),
 }
 
-pub async fn run(sight: &mut Sight, memory: &mut Memory, hours: f64) -> Finding {
-    let timeout = sight.timeout / 2;
-    let ask = move |host: &Host| Ok(ask_daemon(host, timeout));
-    let report = match sight.blocking("the time daemon's state", ask).await {
-        Ok(Some((daemon, report))) => {
-            memory.daemon = Some(daemon);
-            report
-        }
-        Ok(None) => Ok(Report::LastSync(None)),
-        Err(cause) => return UNSYNCHRONIZED.unknown(&cause),
-    };
-    let Some(daemon) = memory.daemon else {
-        return UNSYNCHRONIZED.absent("neither chronyd nor systemd-timesyncd runs");
-    };
-    match report {
-        Ok(report) => memory.judge(daemon, &report, SystemTime::now(), hours),
-        Err(cause) => UNSYNCHRONIZED.unknown(&cause),
+struct Clock {
+    hours: f64,
+    memory: Memory,
+}
+
+impl Check for Clock {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            let timeout = cx.read_timeout / 2;
+            let ask = move |host: &Host| ask_daemon(host, timeout);
+            let report = match cx.blocking("the time daemon's state", ask).await? {
+                Some((daemon, report)) => {
+                    self.memory.daemon = Some(daemon);
+                    report.map_err(NoResult::CannotCheck)?
+                }
+                None => Report::LastSync(None),
+            };
+            let absent =
+                || NoResult::NotApplicable("neither chronyd nor systemd-timesyncd runs".into());
+            let daemon = self.memory.daemon.ok_or_else(absent)?;
+            Ok(vec![self.memory.judge(
+                daemon,
+                &report,
+                SystemTime::now(),
+                self.hours,
+            )])
+        })
     }
 }
 
@@ -122,9 +141,9 @@ impl Memory {
 }
 
 fn ask_daemon(host: &Host, timeout: Duration) -> Option<(&'static str, Result<Report, String>)> {
-    if !CHRONY_PID_FILES.iter().all(|file| is_missing(host, file)) {
+    if CHRONY_PID_FILES.iter().any(|file| host.may_have(file)) {
         Some(("chronyd", ask_chronyd(host, timeout)))
-    } else if !is_missing(host, TIMESYNCD_FOLDER) {
+    } else if host.may_have(TIMESYNCD_FOLDER) {
         Some(("systemd-timesyncd", ask_timesyncd(host)))
     } else {
         None
@@ -141,14 +160,14 @@ fn ask_timesyncd(host: &Host) -> Result<Report, String> {
 }
 
 fn ask_chronyd(host: &Host, timeout: Duration) -> Result<Report, String> {
-    // Its Unix socket would need a socket of ours in the node's `/run`, which the agent only reads.
+    // chronyd's Unix socket would need a socket of ours in the node's `/run`, which the agent only reads.
     let Some(address) = chrony::command_address(host) else {
         let bound = chrony::kernel_max_error();
         return (bound.map(Report::MaxError))
             .map_err(|error| format!("cannot read the kernel's maxerror: {error}"));
     };
     let failed = |cause: &str| format!("cannot ask chronyd on {address}: {cause}");
-    network::require_hosts_namespace(host).map_err(failed)?;
+    network::require_hosts_namespace(host).map_err(|error| failed(&error.to_string()))?;
     let tracking =
         chrony::tracking(address, timeout).map_err(|error| failed(&error.to_string()))?;
     Ok(if tracking.correction.abs() > MAX_OFFSET.as_secs_f64() {

@@ -2,49 +2,67 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use super::{
-    sight::{is_missing, read_number},
-    spec::{RESOURCE_EXHAUSTED, Reason, Spec, Threshold},
+    context::{CheckContext, NoResult},
+    spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{Host, network},
-    model::finding::Finding,
+    host::is_absent,
+    model::{builtin_conditions::RESOURCE_EXHAUSTED, finding::Attribution, options::CheckOption},
 };
 
 const FULL: Reason = Reason {
     name: "ConntrackFull",
     condition: Some(&RESOURCE_EXHAUSTED),
+    attribution: Attribution::NODE,
 };
-
-pub const SPEC: Spec = Spec {
-    name: "conntrack",
-    interval: Duration::from_secs(30),
-    failures: 3,
-    threshold: Some(Threshold::percent(90.0)),
-    reasons: &[FULL],
-};
-
 const COUNT: &str = "/proc/sys/net/netfilter/nf_conntrack_count";
 const MAX: &str = "/proc/sys/net/netfilter/nf_conntrack_max";
+const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");
 
-pub fn run(host: &Host, threshold: f64) -> Finding {
-    if is_missing(host, COUNT) {
-        return FULL.absent("connection tracking is not loaded");
-    }
-    measure(host, threshold).unwrap_or_else(|cause| FULL.unknown(&cause))
+pub static SPEC: CheckSpec = CheckSpec {
+    name: "conntrack",
+    interval: Duration::from_secs(30),
+    min_interval: Duration::ZERO,
+    failures: 3,
+    reasons: &[FULL],
+    keys: &[THRESHOLD.key],
+    build: |options| {
+        let threshold = options.get(&THRESHOLD).unwrap_or(90.0);
+        Box::new(Conntrack { threshold })
+    },
+};
+
+struct Conntrack {
+    threshold: f64,
 }
 
-fn measure(host: &Host, threshold: f64) -> Result<Finding, String> {
-    // The count is that of the reader's namespace, whichever /proc it is read through.
-    network::require_hosts_namespace(host)?;
-    let used = read_number(host, COUNT)?;
-    Ok(match read_number(host, MAX)? {
-        0 => FULL.raised_if(
-            false,
-            &format!("{used} conntrack entries in use, with no limit"),
-        ),
-        limit => FULL.usage("conntrack entries", used, limit, threshold),
-    })
+impl Check for Conntrack {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            if cx
+                .read_kernel_file(COUNT)
+                .is_err_and(|error| is_absent(&error))
+            {
+                return Err(NoResult::NotApplicable(
+                    "connection tracking is not loaded".into(),
+                ));
+            }
+            // The count is that of the reader's namespace, whichever /proc it is read through.
+            (cx.require_hosts_network())
+                .map_err(|error| NoResult::CannotCheck(error.to_string()))?;
+            let used = cx.read_number(COUNT)?;
+            Ok(vec![match cx.read_number(MAX)? {
+                0 => FULL.raised_if(
+                    false,
+                    &format!("{used} conntrack entries in use, with no limit"),
+                ),
+                limit => FULL.usage("conntrack entries", used, limit, self.threshold),
+            }])
+        })
+    }
 }
 
 #[cfg(test)]

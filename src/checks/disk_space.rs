@@ -7,16 +7,19 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use nix::sys::statvfs::statvfs;
 
 use super::{
-    sight::Sight,
-    spec::{RESOURCE_EXHAUSTED, Reason, Spec, Threshold, percent},
+    context::{CheckContext, NoResult, cannot_read},
+    spec::{Check, CheckResult, CheckSpec, Reason, percent},
 };
 use crate::{
-    host::{Host, kubelet::Kubelet, mounts::mounts_of},
+    host::{Host, mounts::mounts_of},
     model::{
-        finding::{Finding, Verdict},
+        builtin_conditions::RESOURCE_EXHAUSTED,
+        finding::{Attribution, Finding, Verdict},
+        options::CheckOption,
         text::show_bytes,
     },
 };
@@ -24,22 +27,35 @@ use crate::{
 const SPACE: Reason = Reason {
     name: "DiskSpaceLow",
     condition: Some(&RESOURCE_EXHAUSTED),
+    attribution: Attribution::NODE,
 };
 const INODES: Reason = Reason {
     name: "InodesLow",
     condition: Some(&RESOURCE_EXHAUSTED),
+    attribution: Attribution::NODE,
 };
+const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");
 
-pub const SPEC: Spec = Spec {
+pub static SPEC: CheckSpec = CheckSpec {
     name: "diskSpace",
     interval: Duration::from_mins(1),
+    min_interval: Duration::ZERO,
     failures: 3,
-    // Past the kubelet's own limit of 90%, where it evicts the pod that fills the disk.
-    threshold: Some(Threshold::percent(95.0)),
     reasons: &[SPACE, INODES],
+    keys: &[THRESHOLD.key],
+    build: |options| {
+        // Past the kubelet's own limit of 90%, where it evicts the pod that fills the disk.
+        let threshold = options.get(&THRESHOLD).unwrap_or(95.0);
+        Box::new(DiskSpace { threshold })
+    },
 };
 
+struct DiskSpace {
+    threshold: f64,
+}
+
 struct Usage {
+    device: u64,
     bytes_used: u64,
     /// Without the blocks that are kept for root, as `df` counts.
     bytes_free: u64,
@@ -47,59 +63,67 @@ struct Usage {
     inodes_free: u64,
 }
 
-pub async fn run(sight: &mut Sight, threshold: f64) -> Vec<Finding> {
-    let survey = move |host: &Host| Ok(survey(host, threshold));
-    let findings = sight.blocking("the node's filesystems", survey).await;
-    findings.unwrap_or_else(|cause| vec![SPACE.unknown(&cause), INODES.unknown(&cause)])
-}
-
-fn survey(host: &Host, threshold: f64) -> Vec<Finding> {
-    let mut devices = Vec::new();
-    let mut findings = Vec::new();
-    for dir in Kubelet::discover(host).own_dirs() {
-        let name = dir.display().to_string();
-        let pair = match measure(host, &dir, &mut devices) {
-            Ok(Some(usage)) => judge(&name, &usage, threshold),
-            Ok(None) => continue,
-            Err(error) if error.kind() == ErrorKind::NotFound && name != "/" => continue,
-            Err(error) => {
-                let cause = format!("cannot read the filesystem of {name}: {error}");
-                [SPACE.unknown(&cause), INODES.unknown(&cause)]
+impl Check for DiskSpace {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            let (mut devices, mut findings) = (Vec::new(), Vec::new());
+            for dir in cx.facts().await?.kubelet.own_dirs() {
+                let (name, threshold) = (dir.display().to_string(), self.threshold);
+                let what = format!("the filesystem of {name}");
+                let seen = cx
+                    .blocking(&what, move |host| look(host, &dir, threshold))
+                    .await;
+                let pair =
+                    match seen.and_then(|seen| seen.map_err(|error| cannot_read(&what, &error))) {
+                        Ok(Some((device, pair))) if !devices.contains(&device) => {
+                            devices.push(device);
+                            pair
+                        }
+                        Ok(_) => continue,
+                        Err(why) => [SPACE.without_result(&why), INODES.without_result(&why)],
+                    };
+                findings.extend(pair.map(|mut finding| {
+                    finding.subject.key.clone_from(&name);
+                    finding
+                }));
             }
-        };
-        let fills = pair.iter().any(|f| f.verdict == Verdict::Raised);
-        // An image-based system's root is full by design.
-        if fills && is_read_only(host, &dir) {
-            continue;
-        }
-        findings.extend(pair.map(|mut finding| {
-            finding.subject.key.clone_from(&name);
-            finding
-        }));
+            if findings.is_empty() {
+                return Err(NoResult::NotApplicable(
+                    "the node's filesystems are read-only".into(),
+                ));
+            }
+            Ok(findings)
+        })
     }
-    if findings.is_empty() {
-        let why = "the node's filesystems are read-only";
-        return vec![SPACE.absent(why), INODES.absent(why)];
-    }
-    findings
 }
 
-/// Gives nothing for a filesystem that is among `devices` already.
-fn measure(host: &Host, dir: &Path, devices: &mut Vec<u64>) -> io::Result<Option<Usage>> {
+/// The folder's device and findings. Nothing if it does not exist, or is full by design.
+fn look(host: &Host, dir: &Path, threshold: f64) -> io::Result<Option<(u64, [Finding; 2])>> {
+    let usage = match measure(host, dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound && dir != Path::new("/") => {
+            return Ok(None);
+        }
+        usage => usage?,
+    };
+    let pair = judge(&dir.display().to_string(), &usage, threshold);
+    let is_full = pair
+        .iter()
+        .any(|finding| finding.verdict == Verdict::Raised);
+    // An image-based system's root is full and read-only.
+    Ok((!(is_full && is_read_only(host, dir))).then_some((usage.device, pair)))
+}
+
+fn measure(host: &Host, dir: &Path) -> io::Result<Usage> {
     let path = host.resolve(dir)?;
-    let device = path.metadata()?.dev();
-    if devices.contains(&device) {
-        return Ok(None);
-    }
-    devices.push(device);
     let stats = statvfs(&path)?;
     let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
-    Ok(Some(Usage {
+    Ok(Usage {
+        device: path.metadata()?.dev(),
         bytes_used: bytes(stats.blocks().saturating_sub(stats.blocks_free())),
         bytes_free: bytes(stats.blocks_available()),
         inodes: stats.files(),
         inodes_free: stats.files_free(),
-    }))
+    })
 }
 
 fn judge(dir: &str, usage: &Usage, threshold: f64) -> [Finding; 2] {
@@ -140,6 +164,7 @@ mod tests {
         let verdicts = |bytes_free, inodes, inodes_free| {
             let bytes_used = 95 << 30;
             let usage = Usage {
+                device: 0,
                 bytes_used,
                 bytes_free,
                 inodes,
@@ -196,5 +221,16 @@ mod tests {
             verdicts.collect::<Vec<_>>(),
             [("/", Ok), ("/var/lib/kubelet", Unknown)]
         );
+    }
+
+    #[tokio::test]
+    async fn a_folder_that_only_the_kubelets_process_names_is_still_looked_at_when_that_stops() {
+        let mut node = Node::with_threshold("diskSpace", 100.0);
+        symlink("/data", node.path("/data")).unwrap();
+        node.start_kubelet("--root-dir=/data");
+        let running = node.findings("DiskSpaceLow").await;
+        node.stop_kubelet();
+        assert_eq!(running[1].subject.key, "/data");
+        assert_eq!(node.findings("DiskSpaceLow").await[1], running[1]);
     }
 }

@@ -2,39 +2,56 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use super::{
-    sight::read,
-    spec::{RESOURCE_EXHAUSTED, Reason, Spec, Threshold},
+    context::CheckContext,
+    spec::{Check, CheckResult, CheckSpec, Reason},
 };
-use crate::{host::Host, model::finding::Finding};
+use crate::model::{
+    builtin_conditions::RESOURCE_EXHAUSTED, finding::Attribution, options::CheckOption,
+};
 
 const LOW: Reason = Reason {
     name: "FileHandlesLow",
     condition: Some(&RESOURCE_EXHAUSTED),
+    attribution: Attribution::NODE,
 };
-
-pub const SPEC: Spec = Spec {
-    name: "fileHandles",
-    interval: Duration::from_secs(30),
-    failures: 3,
-    threshold: Some(Threshold::percent(90.0)),
-    reasons: &[LOW],
-};
-
 /// What systemd sets `fs.file-max` to, to turn the limit off.
 const UNLIMITED: u64 = i64::MAX.cast_unsigned();
+const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");
 
-pub fn run(host: &Host, threshold: f64) -> Finding {
-    let counts = read(host, "/proc/sys/fs/file-nr", |text| {
-        let mut numbers = text.split_whitespace().map(|word| word.parse().ok());
-        Some((numbers.next()??, numbers.nth(1)??))
-    });
-    match counts {
-        Ok((used, UNLIMITED..)) => {
-            LOW.raised_if(false, &format!("{used} file handles in use, with no limit"))
-        }
-        Ok((used, limit)) => LOW.usage("file handles (fs.file-max)", used, limit, threshold),
-        Err(cause) => LOW.unknown(&cause),
+pub static SPEC: CheckSpec = CheckSpec {
+    name: "fileHandles",
+    interval: Duration::from_secs(30),
+    min_interval: Duration::ZERO,
+    failures: 3,
+    reasons: &[LOW],
+    keys: &[THRESHOLD.key],
+    build: |options| {
+        let threshold = options.get(&THRESHOLD).unwrap_or(90.0);
+        Box::new(FileHandles { threshold })
+    },
+};
+
+struct FileHandles {
+    threshold: f64,
+}
+
+impl Check for FileHandles {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            let (used, limit) = cx.parse("/proc/sys/fs/file-nr", |text| {
+                let mut numbers = text.split_whitespace().map(|word| word.parse().ok());
+                Some((numbers.next()??, numbers.nth(1)??))
+            })?;
+            Ok(vec![match limit {
+                UNLIMITED.. => {
+                    LOW.raised_if(false, &format!("{used} file handles in use, with no limit"))
+                }
+                _ => LOW.usage("file handles (fs.file-max)", used, limit, self.threshold),
+            }])
+        })
     }
 }
 

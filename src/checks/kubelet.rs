@@ -1,96 +1,119 @@
 //! Whether the kubelet answers on its health port.
 
-use std::{net::SocketAddr, os::unix::net::UnixDatagram, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
-use http::{HeaderMap, StatusCode, Uri};
+use futures_util::future::BoxFuture;
+use http::{StatusCode, Uri};
 
 use super::{
-    endpoint::Endpoint,
-    sight::Sight,
-    spec::{Condition, Reason, Spec},
+    context::{CheckContext, NoResult},
+    spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{self, kubelet::Address, network},
-    model::finding::{Finding, Verdict},
+    host::{Failure, facts::KUBELET_ANSWERED, kubelet::Address},
+    model::{
+        builtin_conditions::KUBELET_UNHEALTHY,
+        finding::{Attribution, Verdict},
+        options::CheckOption,
+    },
 };
 
 const UNHEALTHY: Reason = Reason {
     name: "KubeletUnhealthy",
-    condition: Some(&Condition {
-        kind: "KubeletUnhealthy",
-        healthy_reason: "KubeletIsHealthy",
-        healthy_message: "the kubelet passes its health check",
-    }),
+    condition: Some(&KUBELET_UNHEALTHY),
+    attribution: Attribution::NODE,
 };
-
-pub const SPEC: Spec = Spec {
-    name: "kubelet",
-    interval: Duration::from_secs(10),
-    failures: 3,
-    threshold: None,
-    reasons: &[UNHEALTHY],
-};
-
+const ADDRESS: CheckOption<SocketAddr> = CheckOption::address("address");
+const ADVICE: &str = "set checks.kubelet.address";
 const MAX_BODY: usize = 64 * 1024;
 
-const ADVICE: &str = "set checks.kubelet.address";
+pub static SPEC: CheckSpec = CheckSpec {
+    name: "kubelet",
+    interval: Duration::from_secs(10),
+    min_interval: Duration::ZERO,
+    failures: 3,
+    reasons: &[UNHEALTHY],
+    keys: &[ADDRESS.key],
+    build: |options| {
+        Box::new(Kubelet {
+            given: options.get(&ADDRESS),
+            answered: None,
+            is_registered: false,
+        })
+    },
+};
 
-/// `given` is the config's address.
-pub async fn run(
-    sight: &mut Sight,
-    endpoint: &mut Endpoint,
+struct Kubelet {
+    /// The config's address.
     given: Option<SocketAddr>,
-    registered: bool,
-) -> Finding {
-    let finding = ask(sight, endpoint, given, registered).await;
-    let finding = finding.unwrap_or_else(|cause| UNHEALTHY.unknown(&cause));
-    endpoint.note(finding.verdict == Verdict::Ok);
-    finding
+    /// Where it answered last time. The node is searched again only after a failure.
+    answered: Option<SocketAddr>,
+    /// [`ClusterView::has_kubelet`](crate::model::cluster_view::ClusterView) at the last run.
+    is_registered: bool,
 }
 
-async fn ask(
-    sight: &mut Sight,
-    endpoint: &mut Endpoint,
-    given: Option<SocketAddr>,
-    registered: bool,
-) -> Result<Finding, String> {
-    let healthz = if let Some(address) = given {
-        Address::Known(address)
-    } else {
-        let kubelet = endpoint.setup(sight).await?;
-        if !kubelet.configured && !registered {
-            return Ok(UNHEALTHY.absent_without_kubelet("no kubelet is configured"));
-        }
-        kubelet.healthz
-    };
-    let (address, doubt) = match healthz {
-        Address::Known(address) => (address, None),
-        Address::Guessed(address, doubt) => (address, Some(doubt)),
-        Address::Unresolved(cause) => return Err(format!("{cause}; {ADVICE}")),
-        Address::Off => return Ok(UNHEALTHY.absent("the kubelet's healthzPort is 0")),
-    };
-    let url = Uri::try_from(format!("http://{address}/healthz")).map_err(|e| e.to_string())?;
-    let error = match host::http::get(&url, &HeaderMap::new(), sight.timeout, MAX_BODY).await {
-        Ok(reply) if reply.status() == StatusCode::OK => {
-            return Ok(UNHEALTHY.finding(Verdict::Ok, &format!("{url} answered 200 OK")));
-        }
-        Ok(reply) => {
-            let (status, body) = (reply.status(), String::from_utf8_lossy(reply.body()));
-            let failed = body.lines().filter(|line| line.starts_with("[-]"));
-            let parts: String = failed.flat_map(|line| [" ", line]).collect();
-            let message = format!("{url} answered {status}{parts}");
-            return Ok(UNHEALTHY.finding(Verdict::Raised, &message));
-        }
-        Err(error) => format!("cannot reach {url}: {error}"),
-    };
-    // Neither a loopback of our own nor a lack of descriptors is the kubelet's fault.
-    network::require_hosts_namespace(&sight.host).map_err(|hint| format!("{error}; {hint}"))?;
-    if UnixDatagram::unbound().is_err() {
-        return Err(error);
+impl Check for Kubelet {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            self.is_registered = cx.cluster().has_kubelet;
+            let (address, doubt) = self.address(cx).await?;
+            let url = Uri::try_from(format!("http://{address}/healthz"))
+                .map_err(|error| NoResult::CannotCheck(error.to_string()))?;
+            let (verdict, message) = match cx.get(&url, MAX_BODY).await {
+                Ok(reply) if reply.status() == StatusCode::OK => {
+                    self.answered = Some(address);
+                    cx.note_seen(KUBELET_ANSWERED);
+                    (Verdict::Ok, format!("{url} answered 200 OK"))
+                }
+                Ok(reply) => {
+                    let (status, body) = (reply.status(), String::from_utf8_lossy(reply.body()));
+                    let failed = body.lines().filter(|line| line.starts_with("[-]"));
+                    let parts: String = failed.flat_map(|line| [" ", line]).collect();
+                    (Verdict::Raised, format!("{url} answered {status}{parts}"))
+                }
+                Err(failure) => {
+                    let error = format!("cannot reach {url}: {failure}");
+                    let doubt = doubt.filter(|_| !cx.has_seen(KUBELET_ANSWERED));
+                    match (failure, cx.require_hosts_network(), doubt) {
+                        (_, Err(outside), _) => (Verdict::Unknown, format!("{error}; {outside}")),
+                        (Failure::CannotAsk(_), ..) => (Verdict::Unknown, error),
+                        (_, _, Some(doubt)) => {
+                            (Verdict::Unknown, format!("{doubt}, and {error}; {ADVICE}"))
+                        }
+                        _ => (Verdict::Raised, error),
+                    }
+                }
+            };
+            Ok(vec![UNHEALTHY.finding(verdict, &message)])
+        })
     }
-    match doubt.filter(|_| !endpoint.ever_answered) {
-        Some(doubt) => Err(format!("{doubt}, and {error}; {ADVICE}")),
-        None => Ok(UNHEALTHY.finding(Verdict::Raised, &error)),
+
+    fn woken<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, ()> {
+        Box::pin(cx.cluster_until(|cluster| cluster.has_kubelet != self.is_registered))
+    }
+}
+
+impl Kubelet {
+    /// The health port, and why it is only a guess if it is one.
+    async fn address(
+        &mut self,
+        cx: &mut CheckContext,
+    ) -> Result<(SocketAddr, Option<String>), NoResult> {
+        if let Some(address) = self.given.or(self.answered.take()) {
+            return Ok((address, None));
+        }
+        let kubelet = &cx.facts().await?.kubelet;
+        if !kubelet.configured && !self.is_registered {
+            return Err(NoResult::NoKubelet("no kubelet is configured".into()));
+        }
+        match kubelet.healthz.clone() {
+            Address::Known(address) => Ok((address, None)),
+            Address::Guessed(address, doubt) => Ok((address, Some(doubt))),
+            Address::Unresolved(cause) => Err(NoResult::CannotCheck(format!("{cause}; {ADVICE}"))),
+            Address::Off => Err(NoResult::NotApplicable(
+                "the kubelet's healthzPort is 0".into(),
+            )),
+        }
     }
 }
 
@@ -145,7 +168,7 @@ mod tests {
             answer(&listener, "200 OK", "ok"),
             node.expect(REASON, Ok, &url)
         );
-        node.runner.sight.timeout = Duration::from_secs(1);
+        node.runner.cx.answer_timeout = Duration::from_secs(1);
         node.expect(REASON, Raised, "no answer within 1s").await;
     }
 
@@ -201,5 +224,20 @@ mod tests {
         node.expect(REASON, NotApplicable, "no kubelet").await;
         node.write(KUBELET_CONFIG, "healthzPort: 0");
         node.expect(REASON, NotApplicable, "healthzPort is 0").await;
+    }
+
+    #[tokio::test]
+    async fn a_kubelet_that_only_its_process_told_of_stays_expected_over_a_reload() {
+        let (mut node, socket) = node_with_port();
+        fs::remove_file(node.path(KUBELET_CONFIG)).unwrap();
+        node.start_kubelet(&format!(
+            "--healthz-port={}",
+            socket.local_addr().unwrap().port()
+        ));
+        let raised = node.expect(REASON, Raised, "Connection refused").await;
+        node.stop_kubelet();
+        node.reloaded("kubelet")
+            .expect(REASON, Raised, &raised.message)
+            .await;
     }
 }

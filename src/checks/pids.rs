@@ -2,44 +2,58 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use procfs::{FromRead, LoadAverage};
 
 use super::{
-    sight::{read, read_number},
-    spec::{RESOURCE_EXHAUSTED, Reason, Spec, Threshold},
+    context::CheckContext,
+    spec::{Check, CheckResult, CheckSpec, Reason},
 };
-use crate::{host::Host, model::finding::Finding};
+use crate::model::{
+    builtin_conditions::RESOURCE_EXHAUSTED, finding::Attribution, options::CheckOption,
+};
 
 const LOW: Reason = Reason {
     name: "PidsLow",
     condition: Some(&RESOURCE_EXHAUSTED),
+    attribution: Attribution::NODE,
 };
+const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");
 
-pub const SPEC: Spec = Spec {
+pub static SPEC: CheckSpec = CheckSpec {
     name: "pids",
     interval: Duration::from_secs(30),
+    min_interval: Duration::ZERO,
     failures: 3,
-    threshold: Some(Threshold::percent(90.0)),
     reasons: &[LOW],
+    keys: &[THRESHOLD.key],
+    build: |options| {
+        let threshold = options.get(&THRESHOLD).unwrap_or(90.0);
+        Box::new(Pids { threshold })
+    },
 };
 
-pub fn run(host: &Host, threshold: f64) -> Finding {
-    measure(host, threshold).unwrap_or_else(|cause| LOW.unknown(&cause))
+struct Pids {
+    threshold: f64,
 }
 
-fn measure(host: &Host, threshold: f64) -> Result<Finding, String> {
-    // Each thread takes a PID, and the load average's file has their count.
-    let threads = read(host, "/proc/loadavg", |text| {
-        Some(LoadAverage::from_read(text.as_bytes()).ok()?.max)
-    })?;
-    let pid_max = read_number(host, "/proc/sys/kernel/pid_max")?;
-    let threads_max = read_number(host, "/proc/sys/kernel/threads-max")?;
-    let (what, limit) = if pid_max <= threads_max {
-        ("PIDs (kernel.pid_max)", pid_max)
-    } else {
-        ("threads (kernel.threads-max)", threads_max)
-    };
-    Ok(LOW.usage(what, threads.into(), limit, threshold))
+impl Check for Pids {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            // Each thread takes a PID, and the load average's file has their count.
+            let threads = cx.parse("/proc/loadavg", |text| {
+                Some(LoadAverage::from_read(text.as_bytes()).ok()?.max)
+            })?;
+            let pid_max = cx.read_number("/proc/sys/kernel/pid_max")?;
+            let threads_max = cx.read_number("/proc/sys/kernel/threads-max")?;
+            let (what, limit) = if pid_max <= threads_max {
+                ("PIDs (kernel.pid_max)", pid_max)
+            } else {
+                ("threads (kernel.threads-max)", threads_max)
+            };
+            Ok(vec![LOW.usage(what, threads.into(), limit, self.threshold)])
+        })
+    }
 }
 
 #[cfg(test)]

@@ -5,16 +5,20 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use nix::libc::EOPNOTSUPP;
+use procfs::{FromRead, Meminfo};
 
 use super::{
-    sight::{is_missing, read},
-    spec::{RESOURCE_EXHAUSTED, Reason, Spec, Threshold, percent},
+    context::CheckContext,
+    spec::{Check, CheckResult, CheckSpec, Reason, percent},
 };
 use crate::{
-    host::{Host, kubelet},
+    host::{is_absent, kubelet},
     model::{
-        finding::{Finding, Verdict},
+        builtin_conditions::RESOURCE_EXHAUSTED,
+        finding::{Attribution, Finding, Verdict},
+        options::CheckOption,
         text::show_bytes,
     },
 };
@@ -22,34 +26,68 @@ use crate::{
 const MEMORY: Reason = Reason {
     name: "MemoryStall",
     condition: Some(&RESOURCE_EXHAUSTED),
+    attribution: Attribution::UNVERIFIED,
 };
 const IO: Reason = Reason {
     name: "IOStall",
     condition: Some(&RESOURCE_EXHAUSTED),
+    attribution: Attribution::UNVERIFIED,
 };
-
-pub const SPEC: Spec = Spec {
-    name: "pressure",
-    interval: Duration::from_secs(30),
-    failures: 3,
-    threshold: Some(Threshold::percent(40.0)),
-    reasons: &[MEMORY, IO],
-};
-
 /// The node is short of memory with less than this share available.
 const MEMORY_SHORT_PERCENT: f64 = 10.0;
+const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");
+
+pub static SPEC: CheckSpec = CheckSpec {
+    name: "pressure",
+    interval: Duration::from_secs(30),
+    min_interval: Duration::ZERO,
+    failures: 3,
+    reasons: &[MEMORY, IO],
+    keys: &[THRESHOLD.key],
+    build: |options| {
+        let threshold = options.get(&THRESHOLD).unwrap_or(40.0);
+        Box::new(Pressure { threshold })
+    },
+};
+
+struct Pressure {
+    threshold: f64,
+}
 
 /// Whether the node itself is short, and the words for it.
 type Shortage = (bool, String);
 
-pub fn run(host: &Host, threshold: f64) -> Vec<Finding> {
-    let judge = |reason: &Reason, path: &str, what: &str, shortage: &dyn Fn() -> Shortage| {
-        let stalled = match read(host, path, sustained_stall) {
+impl Check for Pressure {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            Ok(vec![
+                self.judge(cx, &MEMORY, "/proc/pressure/memory", "memory", || {
+                    memory_shortage(cx)
+                }),
+                self.judge(cx, &IO, "/proc/pressure/io", "I/O", || {
+                    io_shortage(cx, self.threshold)
+                }),
+            ])
+        })
+    }
+}
+
+impl Pressure {
+    fn judge(
+        &self,
+        cx: &CheckContext,
+        reason: &Reason,
+        path: &str,
+        what: &str,
+        shortage: impl Fn() -> Shortage,
+    ) -> Finding {
+        let threshold = self.threshold;
+        let stalled = match cx.parse(path, sustained_stall) {
             Ok(stalled) => stalled,
-            Err(_) if is_missing(host, path) || is_turned_off(host, path) => {
+            Err(_) if is_turned_off(cx, path) => {
                 return reason.absent("the kernel keeps no pressure stall information");
             }
-            Err(cause) => return reason.unknown(&cause),
+            Err(why) => return reason.without_result(&why),
         };
         let message = format!(
             "all busy tasks waited for {what} {stalled}% of the time (threshold {threshold}%)"
@@ -59,63 +97,51 @@ pub fn run(host: &Host, threshold: f64) -> Vec<Finding> {
         }
         let (is_short, sign) = shortage();
         let mut finding = reason.finding(Verdict::Raised, &format!("{message}; {sign}"));
-        finding.subject.unproven = !is_short;
-        // Failures count by subject, so those of a mere pod add nothing towards the condition.
-        finding.subject.key = String::from(if is_short { "node" } else { "workload" });
+        if is_short {
+            finding.attribution = Attribution::NODE;
+        }
         finding
-    };
-    vec![
-        judge(&MEMORY, "/proc/pressure/memory", "memory", &|| {
-            memory_shortage(host)
-        }),
-        judge(&IO, "/proc/pressure/io", "I/O", &|| {
-            io_shortage(host, threshold)
-        }),
-    ]
+    }
 }
 
 /// Older kernels booted with `psi=0` have the files and refuse to read them.
-fn is_turned_off(host: &Host, path: &str) -> bool {
-    (host.read(path)).is_err_and(|error| error.raw_os_error() == Some(EOPNOTSUPP))
+fn is_turned_off(cx: &CheckContext, path: &str) -> bool {
+    (cx.read_kernel_file(path))
+        .is_err_and(|error| is_absent(&error) || error.raw_os_error() == Some(EOPNOTSUPP))
 }
 
 /// The lower of the 5-minute and the 1-minute average: it has lasted, and it still goes on.
 fn sustained_stall(text: &str) -> Option<f64> {
-    let full = text.lines().find_map(|line| line.strip_prefix("full "))?;
-    let average = |key| {
-        full.split(' ')
-            .find_map(|pair| pair.strip_prefix(key)?.parse().ok())
-    };
-    Some(f64::min(average("avg60=")?, average("avg300=")?))
+    // procfs panics on a line that ends with its first word.
+    let is_whole = text.lines().all(|line| line.contains(' '));
+    let (_some, full) = is_whole
+        .then(|| procfs::get_pressure(text.as_bytes()))?
+        .ok()?;
+    // The kernel prints two decimals, which the wider type would blur.
+    Some((f64::from(full.avg60.min(full.avg300)) * 100.0).round() / 100.0)
 }
 
-fn memory_shortage(host: &Host) -> Shortage {
-    let memory = read(host, "/proc/meminfo", |text| {
-        let bytes = |key| {
-            let line = text.lines().find_map(|line| line.strip_prefix(key))?;
-            let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
-            kibibytes.checked_mul(1024)
-        };
-        Some((bytes("MemAvailable:")?, bytes("MemTotal:")?))
+fn memory_shortage(cx: &CheckContext) -> Shortage {
+    let memory = cx.parse("/proc/meminfo", |text| {
+        let memory = Meminfo::from_read(text.as_bytes()).ok()?;
+        Some((memory.mem_available?, memory.mem_total))
     });
-    match memory {
-        Ok((available, total)) => {
-            let is_short = percent(available, total) < MEMORY_SHORT_PERCENT;
-            let (available, total) = (show_bytes(available), show_bytes(total));
-            (
-                is_short,
-                format!("the node has {available} of {total} available"),
-            )
-        }
-        Err(cause) => (false, cause),
-    }
+    let Ok((available, total)) = memory else {
+        return (false, "/proc/meminfo cannot be read".to_owned());
+    };
+    let is_short = percent(available, total) < MEMORY_SHORT_PERCENT;
+    let (available, total) = (show_bytes(available), show_bytes(total));
+    (
+        is_short,
+        format!("the node has {available} of {total} available"),
+    )
 }
 
 /// A pod can keep its own volume busy, but the kubelet waits only for the node's disks.
-fn io_shortage(host: &Host, threshold: f64) -> Shortage {
+fn io_shortage(cx: &CheckContext, threshold: f64) -> Shortage {
     let stalled = kubelet::cgroups().find_map(|cgroup| {
         let path = format!("/sys/fs/cgroup/{cgroup}/io.pressure");
-        read(host, &path, sustained_stall).ok()
+        cx.parse(&path, sustained_stall).ok()
     });
     match stalled {
         Some(stalled) => (
@@ -140,7 +166,10 @@ mod tests {
     }
 
     fn meminfo(available: u64) -> String {
-        format!("MemTotal:  8388608 kB\nMemFree:  1024 kB\nMemAvailable:  {available} kB\n")
+        let others = "MemFree Buffers Cached SwapCached Active Inactive SwapTotal SwapFree Dirty \
+                      Writeback Mapped Slab Committed_AS VmallocTotal VmallocUsed VmallocChunk ";
+        format!("MemTotal:  8388608 kB\nMemAvailable:  {available} kB\n")
+            + &others.replace(' ', ":  0 kB\n")
     }
 
     #[tokio::test]
@@ -154,7 +183,7 @@ mod tests {
         let finding = node
             .expect("MemoryStall", Raised, "100 MiB of 8.0 GiB")
             .await;
-        assert!(!finding.subject.unproven);
+        assert!(finding.can_raise());
         node.write(MEMORY, psi(5, 45));
         node.expect("MemoryStall", Ok, "5%").await;
     }
@@ -165,10 +194,10 @@ mod tests {
         node.write("/proc/meminfo", meminfo(4 << 20));
         node.write(MEMORY, psi(90, 90));
         assert!(
-            node.expect("MemoryStall", Raised, "4.0 GiB")
+            !node
+                .expect("MemoryStall", Raised, "4.0 GiB")
                 .await
-                .subject
-                .unproven
+                .can_raise()
         );
     }
 
@@ -178,25 +207,23 @@ mod tests {
         let mut node = Node::checking("pressure");
         node.write("/proc/pressure/io", psi(90, 90));
         assert!(
-            node.expect("IOStall", Raised, "not known")
+            !node
+                .expect("IOStall", Raised, "not known")
                 .await
-                .subject
-                .unproven
+                .can_raise()
         );
         node.write(kubelet, psi(1, 1));
         assert!(
-            node.expect("IOStall", Raised, "waited 1%")
+            !node
+                .expect("IOStall", Raised, "waited 1%")
                 .await
-                .subject
-                .unproven
+                .can_raise()
         );
         node.write(kubelet, psi(60, 60));
         assert!(
-            !node
-                .expect("IOStall", Raised, "waited 60%")
+            node.expect("IOStall", Raised, "waited 60%")
                 .await
-                .subject
-                .unproven
+                .can_raise()
         );
     }
 

@@ -4,22 +4,25 @@ use std::{
     collections::{BTreeMap, VecDeque},
     io::{self, ErrorKind},
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
 use super::{
-    BOOT_GRACE,
-    sight::{Sight, is_missing},
-    spec::{Condition, Reason, Spec, Threshold, Unit},
+    context::CheckContext,
+    runner::BOOT_GRACE,
+    spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{self, Host, kubelet::Kubelet, systemd},
+    host::{self, Host, kubelet::Kubelet, lock, systemd},
     logs::journal::Reader,
     model::{
-        finding::Finding,
+        builtin_conditions::{FREQUENT_CONTAINERD_RESTART, FREQUENT_KUBELET_RESTART},
+        finding::{Attribution, Finding},
+        options::CheckOption,
         plan::JournalFilter,
         time::{Now, show_duration},
     },
@@ -27,35 +30,33 @@ use crate::{
 
 const KUBELET: Reason = Reason {
     name: "FrequentKubeletRestart",
-    condition: Some(&Condition {
-        kind: "FrequentKubeletRestart",
-        healthy_reason: "NoFrequentKubeletRestart",
-        healthy_message: "the kubelet is not restarting often",
-    }),
+    condition: Some(&FREQUENT_KUBELET_RESTART),
+    attribution: Attribution::NODE,
 };
 const CONTAINERD: Reason = Reason {
     name: "FrequentContainerdRestart",
-    condition: Some(&Condition {
-        kind: "FrequentContainerdRestart",
-        healthy_reason: "NoFrequentContainerdRestart",
-        healthy_message: "containerd is not restarting often",
-    }),
+    condition: Some(&FREQUENT_CONTAINERD_RESTART),
+    attribution: Attribution::NODE,
 };
+const THRESHOLD: CheckOption<f64> = CheckOption::count("threshold", "starts", MAX_STARTS);
 
-pub const SPEC: Spec = Spec {
+pub static SPEC: CheckSpec = CheckSpec {
     name: "restarts",
     interval: Duration::from_mins(1),
+    min_interval: Duration::ZERO,
     failures: 1,
-    threshold: Some(Threshold {
-        default: 5.0,
-        max: MAX_STARTS as f64,
-        unit: Unit::Count("starts"),
-    }),
     reasons: &[KUBELET, CONTAINERD],
+    keys: &[THRESHOLD.key],
+    build: |options| {
+        Box::new(Restarts {
+            threshold: options.get(&THRESHOLD).unwrap_or(5.0),
+            history: Arc::default(),
+        })
+    },
 };
 
 const WINDOW: Duration = Duration::from_mins(20);
-const MAX_STARTS: usize = 1000;
+const MAX_STARTS: u32 = 1000;
 /// systemd's `SD_MESSAGE_UNIT_STARTED`, whatever the unit's description and systemd's wording.
 const UNIT_STARTED: &str = "39f53479d3a045ac8e11786248231fbf";
 
@@ -69,11 +70,14 @@ const ABOVE_INFO: [&str; 12] = [
     "emerg", "alert", "crit", "err", "warning", "notice", "0", "1", "2", "3", "4", "5",
 ];
 
-/// Shared with the thread that reads, so that a slow first read goes on and is not lost.
-pub type Memory = Arc<Mutex<History>>;
+struct Restarts {
+    threshold: f64,
+    /// Shared with the thread that reads, so that a slow first read goes on and is not lost.
+    history: Arc<Mutex<History>>,
+}
 
 #[derive(Default)]
-pub struct History {
+struct History {
     reader: Option<Reader>,
     /// Each unit that has been found to hold the kubelet or the runtime.
     units: BTreeMap<String, Starts>,
@@ -93,22 +97,21 @@ struct Starts {
     invocation: Option<PathBuf>,
 }
 
-pub async fn run(sight: &mut Sight, memory: &Memory, threshold: f64) -> Vec<Finding> {
-    let memory = Arc::clone(memory);
-    let look = move |host: &Host| {
-        let mut history = memory.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(history.judge(host, host::now(), threshold))
-    };
-    let findings = sight
-        .blocking("the kubelet's config or the journal", look)
-        .await;
-    findings.unwrap_or_else(|cause| vec![KUBELET.unknown(&cause), CONTAINERD.unknown(&cause)])
+impl Check for Restarts {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            let (history, threshold) = (Arc::clone(&self.history), self.threshold);
+            let look = move |host: &Host| lock(&history).judge(host, host::now(), threshold);
+            cx.blocking("the kubelet's config or the journal", look)
+                .await
+        })
+    }
 }
 
 impl History {
     fn judge(&mut self, host: &Host, now: Now, threshold: f64) -> Vec<Finding> {
-        let kubelet = Kubelet::discover(host);
-        let joined = joined(host, &kubelet);
+        let kubelet = &host.facts().kubelet;
+        let joined = joined(host, kubelet);
         let units = [&kubelet.units, &kubelet.runtime_units];
         self.follow(units);
         let read = self.read(host, now, joined);
@@ -193,7 +196,7 @@ impl History {
             if entry.uptime < BOOT_GRACE || Some(entry.wall) < joined {
                 continue;
             }
-            if starts.len() == MAX_STARTS {
+            if starts.len() == MAX_STARTS as usize {
                 starts.pop_front();
             }
             let age = Duration::try_from(now.wall.duration_since(entry.wall)).unwrap_or_default();
@@ -246,7 +249,7 @@ fn joined(host: &Host, kubelet: &Kubelet) -> Option<Timestamp> {
 }
 
 fn lacks_systemd(host: &Host, error: &io::Error) -> bool {
-    error.kind() == ErrorKind::NotFound && is_missing(host, "/run/systemd/system")
+    error.kind() == ErrorKind::NotFound && !host.may_have("/run/systemd/system")
 }
 
 #[cfg(test)]

@@ -1,103 +1,159 @@
 //! Whether the container runtime answers a CRI call on the socket that the kubelet uses.
 
 use std::{
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
+
 use super::{
-    endpoint::Endpoint,
-    sight::{Sight, is_missing},
-    spec::{Condition, Reason, Spec},
+    context::{CheckContext, NoResult},
+    spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{
-        Host,
-        cri::{self, Failure},
-        kubelet::Address,
+    host::{Failure, Host, cri, kubelet::Address},
+    model::{
+        builtin_conditions::CONTAINER_RUNTIME_UNHEALTHY,
+        finding::{Attribution, Verdict},
+        options::CheckOption,
     },
-    model::finding::{Finding, Verdict},
 };
 
 const UNHEALTHY: Reason = Reason {
     name: "ContainerdUnhealthy",
-    condition: Some(&Condition {
-        kind: "ContainerRuntimeUnhealthy",
-        healthy_reason: "ContainerRuntimeIsHealthy",
-        healthy_message: "the container runtime answers on its CRI socket",
-    }),
+    condition: Some(&CONTAINER_RUNTIME_UNHEALTHY),
+    attribution: Attribution::NODE,
 };
-
-pub const SPEC: Spec = Spec {
-    name: "runtime",
-    interval: Duration::from_secs(10),
-    failures: 3,
-    threshold: None,
-    reasons: &[UNHEALTHY],
-};
-
+const SOCKET: CheckOption<PathBuf> = CheckOption::socket("socket");
 const ADVICE: &str = "set checks.runtime.socket";
 
-/// `given` is the config's socket.
-pub async fn run(
-    sight: &mut Sight,
-    endpoint: &mut Endpoint,
+pub static SPEC: CheckSpec = CheckSpec {
+    name: "runtime",
+    interval: Duration::from_secs(10),
+    min_interval: Duration::ZERO,
+    failures: 3,
+    reasons: &[UNHEALTHY],
+    keys: &[SOCKET.key],
+    build: |options| {
+        Box::new(Runtime {
+            given: options.get(&SOCKET),
+            answered: None,
+            is_registered: false,
+        })
+    },
+};
+
+struct Runtime {
+    /// The config's socket.
     given: Option<PathBuf>,
-    registered: bool,
-) -> Finding {
-    let finding = ask(sight, endpoint, given, registered).await;
-    let finding = finding.unwrap_or_else(|cause| UNHEALTHY.unknown(&cause));
-    endpoint.note(finding.verdict == Verdict::Ok);
-    finding
+    /// Where it answered last time. The node is searched again only after a failure.
+    answered: Option<Socket>,
+    /// [`ClusterView::has_kubelet`](crate::model::cluster_view::ClusterView) at the last run.
+    is_registered: bool,
 }
 
-async fn ask(
-    sight: &mut Sight,
-    endpoint: &mut Endpoint,
-    given: Option<PathBuf>,
-    registered: bool,
-) -> Result<Finding, String> {
-    let (address, is_expected) = if let Some(socket) = given {
-        (Address::Known(socket), true)
-    } else {
-        let kubelet = endpoint.setup(sight).await?;
-        (kubelet.runtime_socket, kubelet.configured || registered)
-    };
-    let (socket, doubt) = match &address {
-        Address::Known(socket) => (socket, None),
-        Address::Guessed(socket, doubt) => (socket, Some(doubt)),
-        Address::Unresolved(cause) => return Err(format!("{cause}; {ADVICE}")),
-        Address::Off => return Ok(UNHEALTHY.absent("the runtime has no Unix socket")),
-    };
-    let reply = match sight.host.resolve(socket) {
-        Ok(path) => cri::version(&path, sight.timeout).await,
-        Err(error) => Err(Failure::CannotAsk(error.to_string())),
-    };
-    let name = socket.display();
-    match reply {
-        Ok(version) => Ok(UNHEALTHY.finding(Verdict::Ok, &format!("{version} answered on {name}"))),
-        // Docker's containerd, for one, has no CRI on purpose.
-        Err(_) if !is_expected && !endpoint.ever_answered => Ok(
-            UNHEALTHY.absent_without_kubelet("no kubelet is configured, and no runtime answers")
-        ),
-        Err(Failure::Unhealthy(_)) if is_out_of_sight(&sight.host, socket) => Err(format!(
-            "cannot ask the runtime on {name}: the node's /run is not mounted for the agent"
-        )),
-        Err(Failure::Unhealthy(cause)) => {
-            let message = format!("the CRI call on {name} failed: {cause}");
-            match doubt.filter(|_| !endpoint.ever_answered) {
-                Some(doubt) => Err(format!("{doubt}, and {message}; {ADVICE}")),
-                None => Ok(UNHEALTHY.finding(Verdict::Raised, &message)),
+struct Socket {
+    /// The node's path.
+    name: PathBuf,
+    /// The agent's path, or why the agent has none.
+    path: io::Result<PathBuf>,
+    /// Why it is only a guess, if it is one.
+    doubt: Option<String>,
+    /// Whether the node is meant to have a runtime.
+    is_expected: bool,
+}
+
+impl Check for Runtime {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            self.is_registered = cx.cluster().has_kubelet;
+            let socket = match self.answered.take() {
+                Some(socket) => socket,
+                None => self.find(cx).await?,
+            };
+            let reply = match &socket.path {
+                Ok(path) => cri::version(path, cx.answer_timeout).await,
+                Err(error) => Err(Failure::CannotAsk(error.to_string())),
+            };
+            let (name, has_answered) = (socket.name.display(), cx.has_seen(&UNHEALTHY.id()));
+            let (verdict, message) = match reply {
+                Ok(version) => (Verdict::Ok, format!("{version} answered on {name}")),
+                // Docker's containerd, for one, has no CRI on purpose.
+                Err(_) if !socket.is_expected && !has_answered => {
+                    return Err(NoResult::NoKubelet(
+                        "no kubelet is configured, and no runtime answers".into(),
+                    ));
+                }
+                Err(Failure::Unhealthy(cause)) => {
+                    let message = format!("the CRI call on {name} failed: {cause}");
+                    match socket.doubt.as_ref().filter(|_| !has_answered) {
+                        Some(doubt) => (
+                            Verdict::Unknown,
+                            format!("{doubt}, and {message}; {ADVICE}"),
+                        ),
+                        None => (Verdict::Raised, message),
+                    }
+                }
+                Err(Failure::CannotAsk(cause)) => (
+                    Verdict::Unknown,
+                    format!("cannot ask the runtime on {name}: {cause}"),
+                ),
+            };
+            self.answered = (verdict == Verdict::Ok).then_some(socket);
+            Ok(vec![UNHEALTHY.finding(verdict, &message)])
+        })
+    }
+
+    fn woken<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, ()> {
+        Box::pin(cx.cluster_until(|cluster| cluster.has_kubelet != self.is_registered))
+    }
+}
+
+impl Runtime {
+    async fn find(&self, cx: &mut CheckContext) -> Result<Socket, NoResult> {
+        let (address, is_expected) = if let Some(socket) = &self.given {
+            (Address::Known(socket.clone()), true)
+        } else {
+            let kubelet = &cx.facts().await?.kubelet;
+            (
+                kubelet.runtime_socket.clone(),
+                kubelet.configured || self.is_registered,
+            )
+        };
+        let (name, doubt) = match address {
+            Address::Known(socket) => (socket, None),
+            Address::Guessed(socket, doubt) => (socket, Some(doubt)),
+            Address::Unresolved(cause) => {
+                return Err(NoResult::CannotCheck(format!("{cause}; {ADVICE}")));
             }
-        }
-        Err(Failure::CannotAsk(cause)) => Err(format!("cannot ask the runtime on {name}: {cause}")),
+            Address::Off => {
+                return Err(NoResult::NotApplicable(
+                    "the runtime has no Unix socket".into(),
+                ));
+            }
+        };
+        let locate = move |host: &Host| Socket {
+            path: locate(host, &name),
+            name,
+            doubt,
+            is_expected,
+        };
+        cx.blocking("the folder of the runtime's socket", locate)
+            .await
     }
 }
 
 /// Every node has a `/run`. Without it, a missing socket says nothing of the runtime.
-fn is_out_of_sight(host: &Host, socket: &Path) -> bool {
-    let within = |folder| socket.starts_with(folder) && is_missing(host, folder);
-    within("/run") || within("/var/run")
+fn locate(host: &Host, socket: &Path) -> io::Result<PathBuf> {
+    let is_unmounted = |folder| socket.starts_with(folder) && !host.may_have(folder);
+    if is_unmounted("/run") || is_unmounted("/var/run") {
+        return Err(io::Error::other(
+            "the node's /run is not mounted for the agent",
+        ));
+    }
+    host.resolve(socket)
 }
 
 #[cfg(test)]

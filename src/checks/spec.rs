@@ -1,104 +1,77 @@
-//! How a check describes itself: its defaults, reasons and conditions.
+//! What a check is: its trait, and the defaults, keys and reasons that describe it.
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
+use super::context::{CheckContext, NoResult};
 use crate::model::{
-    check::NO_KUBELET,
-    finding::{Finding, Verdict},
-    rule::{ConditionSpec, RuleId},
-    time::parse_duration,
+    finding::{Attribution, Finding, Verdict},
+    options::{OptionKey, Options},
+    plan::{Fragment, Probe, Task},
+    rule::{ConditionSpec, Rule, RuleId},
 };
 
-pub struct Spec {
+/// For each reason that they name, the findings are the whole truth. An error stands for all.
+pub type CheckResult = Result<Vec<Finding>, NoResult>;
+
+pub trait Check: Send {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult>;
+
+    /// Ends when the check should run before its interval is over. It is dropped at each run.
+    fn woken<'a>(&'a mut self, _cx: &'a mut CheckContext) -> BoxFuture<'a, ()> {
+        Box::pin(std::future::pending())
+    }
+}
+
+pub struct CheckSpec {
     pub name: &'static str,
     pub interval: Duration,
+    /// A shorter interval in the config counts as this one.
+    pub min_interval: Duration,
     pub failures: u32,
-    pub threshold: Option<Threshold>,
     pub reasons: &'static [Reason],
+    /// Beside `interval` and `failures`, which every check has.
+    pub keys: &'static [OptionKey],
+    pub build: fn(&Options) -> Box<dyn Check>,
 }
 
-/// A figure above 0.
-#[derive(Clone, Copy)]
-pub struct Threshold {
-    pub default: f64,
-    pub max: f64,
-    pub unit: Unit,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
-    Percent,
-    Hours,
-    /// Of what it names.
-    Count(&'static str),
-}
-
-impl Threshold {
-    pub const fn percent(default: f64) -> Self {
-        Self {
-            default,
-            max: 100.0,
-            unit: Unit::Percent,
+impl CheckSpec {
+    /// Its rules, conditions and probe. What is left out has the check's default.
+    pub fn fragment(
+        &self,
+        interval: Option<Duration>,
+        failures: Option<u32>,
+        options: Options,
+    ) -> Fragment {
+        let mut fragment = Fragment::default();
+        for reason in self.reasons {
+            fragment.rules.push(Rule {
+                condition: reason.condition.map(|condition| condition.kind.to_string()),
+                failures: failures.unwrap_or(self.failures),
+                ..Rule::new(&reason.id(), self.name, reason.name)
+            });
+            if let Some(condition) = reason.condition {
+                fragment.add_condition(condition.clone());
+            }
         }
-    }
-
-    /// Reads a number, which may carry its unit: `80%`, `90m`.
-    pub fn parse(&self, text: &str) -> Result<f64, String> {
-        let bare = text.parse::<f64>().ok();
-        let (value, wanted) = match (self.unit, bare) {
-            (Unit::Percent, Some(fraction)) if fraction > 0.0 && fraction <= 1.0 => {
-                let percent = (fraction * 1e8).round() / 1e6;
-                return Err(format!(
-                    "{text} can be read two ways: write {percent}% or {fraction}%"
-                ));
-            }
-            (Unit::Percent, _) => {
-                let signed = || text.strip_suffix('%')?.trim_end().parse().ok();
-                (bare.or_else(signed), "a percentage such as 80%".to_owned())
-            }
-            (Unit::Hours, _) => {
-                let span = || Some(parse_duration(text)?.as_secs_f64() / 3600.0);
-                (bare.or_else(span), "a duration such as 9h".to_owned())
-            }
-            (Unit::Count(what), _) => (bare, format!("a number of {what}")),
-        };
-        let sign = match self.unit {
-            Unit::Percent => "%",
-            Unit::Hours => "h",
-            Unit::Count(_) => "",
-        };
-        value
-            .filter(|value| *value > 0.0 && *value <= self.max)
-            .ok_or_else(|| format!("must be {wanted}, above 0 and at most {}{sign}", self.max))
-    }
-}
-
-pub struct Condition {
-    pub kind: &'static str,
-    pub healthy_reason: &'static str,
-    pub healthy_message: &'static str,
-}
-
-pub const RESOURCE_EXHAUSTED: Condition = Condition {
-    kind: "ResourceExhausted",
-    healthy_reason: "ResourcesAreAvailable",
-    healthy_message: "no resource of the node is close to its limit",
-};
-
-impl From<&Condition> for ConditionSpec {
-    fn from(condition: &Condition) -> Self {
-        Self {
-            kind: condition.kind.to_owned(),
-            healthy_reason: condition.healthy_reason.to_owned(),
-            healthy_message: condition.healthy_message.to_owned(),
-        }
+        fragment.probes.push(Probe {
+            name: self.name.into(),
+            interval: interval.unwrap_or(self.interval).max(self.min_interval),
+            task: Task::Check {
+                name: self.name,
+                options,
+            },
+        });
+        fragment
     }
 }
 
 /// One rule of a check.
 pub struct Reason {
     pub name: &'static str,
-    pub condition: Option<&'static Condition>,
+    pub condition: Option<&'static ConditionSpec>,
+    pub attribution: Attribution,
 }
 
 impl Reason {
@@ -107,7 +80,7 @@ impl Reason {
     }
 
     pub fn finding(&self, verdict: Verdict, message: &str) -> Finding {
-        Finding::new(&self.id(), verdict, message)
+        Finding::new(&self.id(), verdict, self.attribution, message)
     }
 
     pub fn raised_if(&self, failing: bool, message: &str) -> Finding {
@@ -129,10 +102,11 @@ impl Reason {
         self.finding(Verdict::NotApplicable, why)
     }
 
-    pub fn absent_without_kubelet(&self, why: &str) -> Finding {
-        let mut finding = self.absent(why);
-        NO_KUBELET.clone_into(&mut finding.subject.key);
-        finding
+    pub fn without_result(&self, why: &NoResult) -> Finding {
+        match why {
+            NoResult::CannotCheck(cause) => self.unknown(cause),
+            NoResult::NotApplicable(why) | NoResult::NoKubelet(why) => self.absent(why),
+        }
     }
 
     /// Judges how much is taken of something that has a limit.

@@ -1,107 +1,89 @@
 //! Processes that stay in uninterruptible sleep (state D) from one scan to the next.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::future::BoxFuture;
 
 use super::{
-    processes::MIN_INTERVAL,
-    spec::{Reason, Spec, Threshold, Unit},
+    context::{CheckContext, cannot_read},
+    spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{Host, processes::Process},
-    model::{finding::Finding, time::show_duration},
+    host::processes::{self, MAX_BLOCKED, MIN_SCAN_INTERVAL},
+    model::{finding::Attribution, options::CheckOption, time::show_duration},
 };
 
-pub const STUCK: Reason = Reason {
+const STUCK: Reason = Reason {
     name: "TasksStuck",
     condition: None,
+    attribution: Attribution::UNVERIFIED,
 };
+const THRESHOLD: CheckOption<f64> = CheckOption::count("threshold", "processes", MAX_BLOCKED);
 
-pub const SPEC: Spec = Spec {
+pub static SPEC: CheckSpec = CheckSpec {
     name: "stuckTasks",
-    interval: MIN_INTERVAL,
+    interval: MIN_SCAN_INTERVAL,
+    min_interval: MIN_SCAN_INTERVAL,
     failures: 2,
-    threshold: Some(Threshold {
-        default: 1.0,
-        max: MAX_FOLLOWED as f64,
-        unit: Unit::Count("processes"),
-    }),
     reasons: &[STUCK],
+    keys: &[THRESHOLD.key],
+    build: |options| {
+        Box::new(StuckTasks {
+            threshold: options.get(&THRESHOLD).unwrap_or(1.0),
+            scanned: Duration::ZERO,
+            since: BTreeMap::new(),
+        })
+    },
 };
 
-const MAX_FOLLOWED: usize = 256;
-
-/// The processes that one scan found in state D.
-#[derive(Debug, Default)]
-pub struct Blocked {
-    time: Duration,
-    count: u64,
-    followed: Vec<Sleeper>,
+struct StuckTasks {
+    threshold: f64,
+    /// The uptime of the last scan.
+    scanned: Duration,
+    /// By PID and [`sleeps`]: the scan that first found it blocked.
+    since: BTreeMap<(i32, u64), Duration>,
 }
 
-#[derive(Debug)]
-struct Sleeper {
-    pid: u32,
-    name: String,
-    /// How often it has gone to sleep. A process that is merely busy with I/O adds to this.
-    sleeps: u64,
-    since: Duration,
-}
-
-impl Blocked {
-    pub fn at(time: Duration) -> Self {
-        Self {
-            time,
-            ..Self::default()
-        }
-    }
-
-    pub fn see(&mut self, host: &Host, process: &Process) {
-        // Some drivers' threads idle in state D. The kernel's log reports those that hang.
-        if process.state != 'D' || process.in_kernel {
-            return;
-        }
-        self.count += 1;
-        if self.followed.len() < MAX_FOLLOWED
-            && let Some(sleeps) = sleeps(host, process.pid)
-        {
-            self.followed.push(Sleeper {
-                pid: process.pid,
-                name: process.name.to_owned(),
-                sleeps,
-                since: self.time,
-            });
-        }
-    }
-
-    /// Moves on to the next scan, carrying over since when each process has not run.
-    pub fn advance(&mut self, mut next: Self) {
-        for sleeper in &mut next.followed {
-            let same = |old: &&Sleeper| (old.pid, old.sleeps) == (sleeper.pid, sleeper.sleeps);
-            if let Some(old) = self.followed.iter().find(same) {
-                sleeper.since = old.since;
+impl Check for StuckTasks {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            let last = self.scanned;
+            let survey = cx
+                .blocking("/proc", move |host| processes::survey(host, last))
+                .await?;
+            let survey = survey.map_err(|error| cannot_read("/proc", &error))?;
+            self.scanned = survey.time;
+            let (before, mut stuck) = (std::mem::take(&mut self.since), Vec::new());
+            for (pid, name) in &survey.blocked {
+                let Some(sleeps) = sleeps(cx, *pid) else {
+                    continue;
+                };
+                let since = before.get(&(*pid, sleeps)).copied();
+                self.since
+                    .insert((*pid, sleeps), since.unwrap_or(survey.time));
+                stuck.extend(since.map(|since| (since, pid, name)));
             }
-        }
-        *self = next;
-    }
-
-    pub fn judge(&self, threshold: f64) -> Finding {
-        let stuck = self.followed.iter().filter(|one| one.since < self.time);
-        let (blocked, count) = (self.count, stuck.clone().count());
-        let longest = stuck.min_by_key(|one| one.since).map(|one| {
-            let span = show_duration(self.time.saturating_sub(one.since));
-            format!("; {} (PID {}) for {span}", one.name, one.pid)
-        });
-        let message = format!(
-            "processes in state D: {blocked}, stuck since the last scan: {count} \
-             (threshold {threshold}){}",
-            longest.unwrap_or_default()
-        );
-        STUCK.raised_if(count as f64 >= threshold, &message)
+            let longest = stuck.iter().min().map(|(since, pid, name)| {
+                let span = show_duration(survey.time.saturating_sub(*since));
+                format!("; {name} (PID {pid}) for {span}")
+            });
+            let message = format!(
+                "processes in state D: {}, stuck since the last scan: {} (threshold {}){}",
+                survey.blocked_count,
+                stuck.len(),
+                self.threshold,
+                longest.unwrap_or_default()
+            );
+            Ok(vec![
+                STUCK.raised_if(stuck.len() as f64 >= self.threshold, &message),
+            ])
+        })
     }
 }
 
-fn sleeps(host: &Host, pid: u32) -> Option<u64> {
-    let status = host.read(format!("/proc/{pid}/status")).ok()?;
+/// How often a process has gone to sleep. One that is merely busy with I/O adds to this.
+fn sleeps(cx: &CheckContext, pid: i32) -> Option<u64> {
+    let status = cx.read_kernel_file(&format!("/proc/{pid}/status")).ok()?;
     let mut lines = status.lines();
     let count = lines.find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))?;
     count.trim().parse().ok()
@@ -109,13 +91,10 @@ fn sleeps(host: &Host, pid: u32) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, os::unix::fs::symlink};
-
-    use super::MAX_FOLLOWED;
-    use crate::checks::tests::*;
+    use crate::{checks::tests::*, host::fixture::stat_line};
 
     fn write_process(node: &Node, pid: u32, state: char, flags: u32, sleeps: u32) {
-        let stat = format!("{pid} (rsync) {state} 1 1 1 0 -1 {flags} 0");
+        let stat = stat_line(pid, "rsync", state, 1, flags, 1);
         node.write(&format!("/proc/{pid}/stat"), stat);
         let status = format!("Name:\trsync\nvoluntary_ctxt_switches:\t{sleeps}\n");
         node.write(&format!("/proc/{pid}/status"), status);
@@ -141,26 +120,6 @@ mod tests {
         write_process(&node, 40, 'D', 0x0020_8040, 5);
         for _ in 0..2 {
             node.expect("TasksStuck", Ok, "state D: 0").await;
-        }
-    }
-
-    #[tokio::test]
-    async fn twenty_thousand_processes_whose_pids_change_leave_a_bounded_memory() {
-        let mut node = Node::checking("stuckTasks");
-        write_process(&node, 1, 'D', 0, 5);
-        let (proc, model) = (node.path("/proc"), node.path("/model"));
-        fs::rename(proc.join("1"), &model).unwrap();
-        // Links are far quicker to make than folders of files.
-        let link = node.path("/link");
-        symlink("../model", &link).unwrap();
-        for pid in 1..=20_000 {
-            fs::hard_link(&link, proc.join(pid.to_string())).unwrap();
-        }
-        for pid in [1, 20_000] {
-            fs::write(model.join("stat"), format!("{pid} (job) D 1 1 1 0 -1 0")).unwrap();
-            let counts = "state D: 20000, stuck since the last scan: 0";
-            node.expect("TasksStuck", Ok, counts).await;
-            assert_eq!(node.runner.blocked.followed.len(), MAX_FOLLOWED);
         }
     }
 }

@@ -1,18 +1,28 @@
 //! Tests of the plan and the runner, and the node that each check's tests use.
 
-use std::{collections::BTreeSet, ops::Deref};
+use std::{collections::BTreeSet, ops::Deref, time::Duration};
+
+use tokio::sync::watch;
 
 use super::*;
-use crate::host::fixture::Fixture;
 pub use crate::model::finding::Verdict::{NotApplicable, Ok, Raised, Unknown};
+use crate::{
+    host::fixture::Fixture,
+    model::{
+        cluster_view::ClusterView,
+        finding::{Finding, Verdict},
+        options::{OptionValue, Options},
+    },
+};
 
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-const TEST_PATIENCE: Duration = Duration::from_mins(1);
+const TEST_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// An empty fixture tree, and one check that looks at it.
 pub struct Node {
     fixture: Fixture,
     pub runner: Runner,
+    pub cluster: watch::Sender<ClusterView>,
 }
 
 impl Deref for Node {
@@ -25,25 +35,42 @@ impl Deref for Node {
 
 impl Node {
     pub fn checking(name: &str) -> Self {
-        Self::new(name, Settings::default())
+        Self::new(name, Fixture::with(&[]), &Options::default())
     }
 
     pub fn with_threshold(name: &str, threshold: f64) -> Self {
-        let threshold = Some(threshold);
-        Self::new(
-            name,
-            Settings {
-                threshold,
-                ..Settings::default()
-            },
-        )
+        let options = Options([("threshold", OptionValue::Number(threshold))].into());
+        Self::new(name, Fixture::with(&[]), &options)
     }
 
-    fn new(name: &str, settings: Settings) -> Self {
-        let fixture = Fixture::with(&[]);
-        let mut runner = runner(&plan(&[(name, settings)].into()).probes[0], &fixture.host);
-        runner.sight.timeout = TEST_PATIENCE;
-        Self { fixture, runner }
+    /// The same node with a new runner, as after a reload that changed the check's keys.
+    pub fn reloaded(self, name: &str) -> Self {
+        Self::new(name, self.fixture, &Options::default())
+    }
+
+    fn new(name: &str, fixture: Fixture, options: &Options) -> Self {
+        let cluster = watch::Sender::default();
+        let mut cx = CheckContext::new(&fixture.host, cluster.subscribe());
+        (cx.read_timeout, cx.answer_timeout) = (TEST_TIMEOUT, TEST_TIMEOUT);
+        let runner = Runner::new(find(name).unwrap(), options, cx);
+        Self {
+            fixture,
+            runner,
+            cluster,
+        }
+    }
+
+    /// A kubelet that only its process tells of.
+    pub fn start_kubelet(&self, flag: &str) {
+        self.write(
+            "/sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs",
+            "9\n",
+        );
+        self.write("/proc/9/cmdline", format!("kubelet\0{flag}\0"));
+    }
+
+    pub fn stop_kubelet(&self) {
+        std::fs::remove_dir_all(self.path("/proc/9")).unwrap();
     }
 
     pub fn leave_the_hosts_network(&self) {
@@ -51,7 +78,7 @@ impl Node {
     }
 
     pub async fn findings(&mut self, reason: &str) -> Vec<Finding> {
-        let mut findings = self.runner.run().await;
+        let mut findings = self.runner.run().await.findings;
         findings.retain(|finding| *finding.rule == format!("check/{reason}"));
         findings
     }
@@ -67,32 +94,27 @@ impl Node {
     }
 }
 
-fn runner(probe: &Probe, host: &Host) -> Runner {
-    let Task::Check(check) = &probe.task else {
-        panic!("{probe:?} is not a check");
-    };
-    Runner::new(check, host)
-}
-
 #[tokio::test]
 async fn on_a_host_with_other_software_each_rule_has_a_finding_and_none_is_raised() {
-    let node = Fixture::with(&[("/etc/cni/net.d/10-other.conflist", "{}")]);
-    let mut settings = BTreeMap::from(NAMES.map(|name| (name, Settings::default())));
-    settings.entry("diskSpace").or_default().threshold = Some(100.0);
-    let plan = plan(&settings);
-    let mut unanswered: BTreeSet<_> = plan.rules.iter().map(|rule| &rule.id).collect();
-    assert_eq!(unanswered.len(), plan.rules.len(), "rule ids are unique");
-    for probe in &plan.probes {
-        let mut runner = runner(probe, &node.host).patient();
-        for finding in tokio::spawn(async move { runner.run().await })
-            .await
-            .unwrap()
-        {
-            assert_ne!(finding.verdict, Raised, "{finding:?}");
-            assert!(unanswered.remove(&finding.rule), "{finding:?}");
-        }
+    let mut all = BTreeSet::new();
+    for check in CHECKS {
+        let mut node = Node::with_threshold(check.name, 100.0);
+        node.write("/etc/cni/net.d/10-other.conflist", "{}");
+        let findings = node.runner.run().await.findings;
+        assert!(
+            findings.iter().all(|it| it.verdict != Raised),
+            "{findings:?}"
+        );
+        let ids: Vec<_> = check.reasons.iter().map(spec::Reason::id).collect();
+        assert_eq!(
+            findings.into_iter().map(|it| it.rule).collect::<Vec<_>>(),
+            ids
+        );
+        assert!(
+            ids.into_iter().all(|id| all.insert(id)),
+            "rule IDs are unique"
+        );
     }
-    assert_eq!(unanswered, BTreeSet::new());
 }
 
 #[tokio::test]
@@ -110,83 +132,40 @@ async fn a_check_of_what_every_host_has_is_unknown_and_never_absent_without_its_
 }
 
 #[test]
-fn a_plan_has_only_the_named_checks_with_their_settings() {
-    let tuned = Settings {
-        interval: Some(Duration::from_secs(7)),
-        threshold: Some(50.0),
-        failures: Some(9),
-        ..Settings::default()
-    };
-    let plan = plan(
-        &[
-            ("pids", tuned.clone()),
-            ("conntrack", Settings::default()),
-            ("zombies", tuned),
-        ]
-        .into(),
-    );
-    let rules = plan
-        .rules
-        .iter()
-        .map(|rule| (&*rule.detector, rule.failures));
-    assert_eq!(
-        rules.collect::<Vec<_>>(),
-        [("pids", 9), ("conntrack", 3), ("zombies", 9)]
-    );
-    assert_eq!(plan.conditions, [(&spec::RESOURCE_EXHAUSTED).into()]);
-    let probes = plan
-        .probes
-        .into_iter()
-        .map(|probe| (probe.interval.as_secs(), probe.task));
-    let expected = [
-        (7, Check::Pids { percent: 50.0 }),
-        (30, Check::Conntrack { percent: 90.0 }),
+fn what_the_config_leaves_out_has_the_checks_default_and_no_scan_comes_too_often() {
+    let tuned = |name, interval, failures| {
+        let fragment = find(name)
+            .unwrap()
+            .fragment(interval, failures, Options::default());
         (
-            120,
-            Check::Processes {
-                stuck: None,
-                zombies: Some(50.0),
-            },
-        ),
-    ];
-    assert_eq!(
-        probes.collect::<Vec<_>>(),
-        expected.map(|(every, check)| (every, Task::Check(check)))
-    );
+            fragment.probes[0].interval.as_secs(),
+            fragment.rules[0].failures,
+        )
+    };
+    let seven = Some(Duration::from_secs(7));
+    assert_eq!(tuned("pids", None, None), (30, 3));
+    assert_eq!(tuned("pids", seven, Some(9)), (7, 9));
+    assert_eq!(tuned("zombies", seven, None), (120, 2));
 }
 
-#[test]
-fn a_threshold_must_fit_its_check() {
-    for (check, text, value) in [
-        ("pids", "100", 100.0),
-        ("pids", "80%", 80.0),
-        ("pids", "80 %", 80.0),
-        ("pressure", "0.8%", 0.8),
-        ("clock", "0.5", 0.5),
-        ("clock", "90m", 1.5),
-        ("zombies", "5000", 5000.0),
-    ] {
-        assert_eq!(parse_threshold(check, text), Result::Ok(value));
-    }
-    for refused in ["0", "-1", "100.1", "101%", "NaN", "most"] {
-        assert_eq!(
-            parse_threshold("pids", refused).unwrap_err(),
-            "must be a percentage such as 80%, above 0 and at most 100%"
-        );
-    }
-    let error = parse_threshold("kubelet", "1").unwrap_err();
-    assert_eq!(error, "the check kubelet has no threshold");
+#[tokio::test]
+async fn a_check_that_has_passed_gets_no_boot_grace_after_a_reload() {
+    let mut node = Node::checking("fileHandles");
+    node.write("/proc/uptime", "60.00 1.00");
+    node.write("/proc/sys/fs/file-nr", "1 0 100");
+    assert_eq!(node.runner.run().await.seen, ["check/FileHandlesLow"]);
+    node.write("/proc/sys/fs/file-nr", "99 0 100");
+    node.reloaded("fileHandles")
+        .expect("FileHandlesLow", Raised, "")
+        .await;
 }
 
-#[test]
-fn a_bare_fraction_is_refused_with_both_readings() {
-    for (text, readings) in [
-        ("0.8", "80% or 0.8%"),
-        (".07", "7% or 0.07%"),
-        ("1", "100% or 1%"),
-    ] {
-        let error = parse_threshold("diskSpace", text).unwrap_err();
-        assert!(error.ends_with(readings), "{error}");
+#[tokio::test]
+async fn a_proc_that_shows_no_process_is_unknown() {
+    for (check, reason) in [("stuckTasks", "TasksStuck"), ("zombies", "TooManyZombies")] {
+        let mut node = Node::checking(check);
+        node.write("/proc/version", "");
+        node.expect(reason, Unknown, "shows no process").await;
     }
 }
 

@@ -1,68 +1,67 @@
 //! Processes that have ended and that their parent does not reap. Each keeps a PID.
 
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
 use super::{
-    processes::MIN_INTERVAL,
-    spec::{Reason, Spec, Threshold, Unit},
+    context::{CheckContext, cannot_read},
+    spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{Host, processes::Process},
-    model::finding::Finding,
+    host::processes::{self, MIN_SCAN_INTERVAL},
+    model::{finding::Attribution, options::CheckOption},
 };
 
-pub const MANY: Reason = Reason {
+const MANY: Reason = Reason {
     name: "TooManyZombies",
     condition: None,
+    attribution: Attribution::UNVERIFIED,
 };
+/// At most the kernel's highest `pid_max`.
+const THRESHOLD: CheckOption<f64> = CheckOption::count("threshold", "processes", 4_194_304);
 
-pub const SPEC: Spec = Spec {
+pub static SPEC: CheckSpec = CheckSpec {
     name: "zombies",
-    interval: MIN_INTERVAL,
+    interval: MIN_SCAN_INTERVAL,
+    min_interval: MIN_SCAN_INTERVAL,
     failures: 2,
-    threshold: Some(Threshold {
-        default: 1000.0,
-        // The kernel's highest `pid_max`.
-        max: 4_194_304.0,
-        unit: Unit::Count("processes"),
-    }),
     reasons: &[MANY],
+    keys: &[THRESHOLD.key],
+    build: |options| {
+        Box::new(Zombies {
+            threshold: options.get(&THRESHOLD).unwrap_or(1000.0),
+            scanned: Duration::ZERO,
+        })
+    },
 };
 
-#[derive(Debug, Default)]
-pub struct Zombies {
-    count: u32,
-    /// A majority vote: if one parent has most of the zombies, it is this one.
-    parent: u32,
-    lead: u32,
+struct Zombies {
+    threshold: f64,
+    /// The uptime of the last scan.
+    scanned: Duration,
 }
 
-impl Zombies {
-    pub fn see(&mut self, process: &Process) {
-        if process.state != 'Z' {
-            return;
-        }
-        self.count += 1;
-        if self.lead == 0 {
-            self.parent = process.parent;
-        }
-        if self.parent == process.parent {
-            self.lead += 1;
-        } else {
-            self.lead -= 1;
-        }
-    }
-
-    pub fn judge(&self, host: &Host, threshold: f64) -> Finding {
-        let Self { count, parent, .. } = *self;
-        let message = format!("zombie processes: {count} (threshold {threshold})");
-        if f64::from(count) < threshold {
-            return MANY.raised_if(false, &message);
-        }
-        let name = host.read(format!("/proc/{parent}/comm"));
-        let name = name.as_deref().map_or("a process", str::trim);
-        MANY.raised_if(
-            true,
-            &format!("{message}, such as the children of {name} (PID {parent})"),
-        )
+impl Check for Zombies {
+    fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
+        Box::pin(async move {
+            let last = self.scanned;
+            let survey = cx
+                .blocking("/proc", move |host| processes::survey(host, last))
+                .await?;
+            let survey = survey.map_err(|error| cannot_read("/proc", &error))?;
+            self.scanned = survey.time;
+            let (count, parent, threshold) =
+                (survey.zombie_count, survey.zombie_parent, self.threshold);
+            let message = format!("zombie processes: {count} (threshold {threshold})");
+            if f64::from(count) < threshold {
+                return Ok(vec![MANY.raised_if(false, &message)]);
+            }
+            let name = cx.read_kernel_file(&format!("/proc/{parent}/comm"));
+            let name = name.as_deref().map_or("a process", str::trim);
+            let message = format!("{message}, such as the children of {name} (PID {parent})");
+            Ok(vec![MANY.raised_if(true, &message)])
+        })
     }
 }
 
@@ -75,7 +74,7 @@ mod tests {
         let mut node = Node::with_threshold("zombies", 4.0);
         node.write("/proc/7/comm", "java\n");
         let write = |node: &Node, pid: u32, state: char, parent: u32| {
-            let stat = format!("{pid} (sh) {state} {parent} 1 1 0 -1 0");
+            let stat = crate::host::fixture::stat_line(pid, "sh", state, parent, 0, 1);
             node.write(&format!("/proc/{pid}/stat"), stat);
         };
         for (pid, parent) in [(10, 1), (11, 7), (12, 7)] {

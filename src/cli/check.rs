@@ -6,6 +6,7 @@ use anstyle::Style;
 use anyhow::{Result, ensure};
 use clap::Args;
 use futures_util::future::join_all;
+use tokio::sync::watch;
 
 use super::{
     Outcome, Shared,
@@ -15,6 +16,7 @@ use crate::{
     host::{self, Host},
     kernel, logs,
     model::{
+        change::Change,
         event::Incident,
         finding::{Finding, Verdict},
         input::Input,
@@ -27,6 +29,8 @@ use crate::{
 };
 
 const MANIFESTS: &str = "manifests";
+/// Someone waits for this command, so a slower read is Unknown.
+const READ_TIMEOUT: Duration = Duration::from_millis(700);
 
 #[derive(Debug, Args)]
 pub struct Flags {
@@ -56,15 +60,20 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     look.at_manifests(&host, &node_name).await;
     look.at_logs(&host);
     let plugins = Plugins::new()?;
-    let is_blind = matches!(
+    let lacks_kernel_log = matches!(
         look.verdicts.get(kernel::DETECTOR),
         Some((Verdict::Unknown, _))
     );
     let tasks = plan.probes.iter().map(|probe| &probe.task);
     let mut runners: Vec<_> = tasks
-        .chain(is_blind.then_some(&Task::MountTable))
-        .map(|task| Runner::new(task, &host, &plugins))
+        .chain(lacks_kernel_log.then_some(&Task::MountTable))
+        .map(|task| Runner::new(task, &host, &plugins, watch::Sender::default().subscribe()))
         .collect();
+    for runner in &mut runners {
+        if let Runner::Check(check) = runner {
+            check.cx.read_timeout = READ_TIMEOUT;
+        }
+    }
     for input in join_all(runners.iter_mut().map(Runner::run))
         .await
         .into_iter()
@@ -78,7 +87,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     } else {
         look.print()
     })?;
-    let blind: Vec<_> = (look.verdicts.iter())
+    let unknown: Vec<_> = (look.verdicts.iter())
         .filter(|(_, (verdict, _))| *verdict == Verdict::Unknown)
         .map(|(detector, (_, causes))| {
             let what = if **detector == *kernel::DETECTOR {
@@ -90,9 +99,9 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         })
         .collect();
     ensure!(
-        blind.is_empty() || !look.incidents.is_empty(),
+        unknown.is_empty() || !look.incidents.is_empty(),
         "{}",
-        blind.join("\n")
+        unknown.join("\n")
     );
     Ok(Outcome::of(!look.incidents.is_empty()))
 }
@@ -109,17 +118,17 @@ fn for_one_look(mut plan: Plan) -> Plan {
     {
         log.lookback = Duration::MAX;
     }
-    plan.pods.api = false;
+    plan.settings.pods.api = false;
     plan.gates.clear();
     plan
 }
 
 impl Look {
     async fn at_manifests(&mut self, host: &Host, node_name: &str) {
-        if !self.state.plan.pods.static_pods {
+        if !self.state.plan.settings.pods.static_pods {
             return;
         }
-        let found = sources::look_once(&self.state.plan.pods, node_name, host).await;
+        let found = sources::look_once(&self.state.plan.settings.pods, node_name, host).await;
         let found = found.map_err(|error| error.to_string()).map(|inputs| {
             for input in inputs {
                 self.take(Input::Pods(input));
@@ -160,14 +169,14 @@ impl Look {
     }
 
     fn take(&mut self, input: Input) {
-        if let Input::Polled(findings) = &input {
-            for finding in findings {
+        if let Input::Polled(poll) = &input {
+            for finding in &poll.findings {
                 self.note_finding(finding);
             }
         }
-        self.state.step(input, host::now());
+        let changes = self.state.step(input, host::now());
         self.incidents
-            .extend(self.state.problems.tally.recent.drain(..));
+            .extend(changes.into_iter().filter_map(Change::into_incident));
     }
 
     fn note_finding(&mut self, finding: &Finding) {
@@ -233,13 +242,14 @@ impl Look {
             )?;
         }
         table.finish()?;
-        let blind = self
+        let unknown = self
             .verdicts
             .values()
             .filter(|(verdict, _)| *verdict == Verdict::Unknown)
             .count();
         let mut summary = vec![counted(self.incidents.len(), "problem")];
-        summary.extend((blind > 0).then(|| format!("{} could not look", counted(blind, "check"))));
+        summary
+            .extend((unknown > 0).then(|| format!("{} could not look", counted(unknown, "check"))));
         output::line(&summary.join("; "))
     }
 }

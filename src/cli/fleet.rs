@@ -14,7 +14,6 @@ use crate::{
     cluster::{Access, nodes},
     model::{
         condition::Status,
-        gate::is_gate_condition,
         node::{DEFAULT_HEARTBEAT, Node, NodeCondition, annotation},
         time::parse_duration,
     },
@@ -79,7 +78,7 @@ pub async fn status(shared: &Shared, name: Option<&str>, format: &Format) -> Res
 }
 
 fn state_of(condition: &NodeCondition) -> &'static str {
-    match (condition.status, is_gate_condition(&condition.kind)) {
+    match (condition.status, crate::gates::is_gate_condition(condition)) {
         (Status::True, true) => "closed",
         (Status::True, false) => "sick",
         (Status::False, true) if condition.reason == "NoSlot" => "no slot",

@@ -18,16 +18,15 @@ use clap::{Args, Parser, Subcommand};
 
 use self::invocation::Program;
 use crate::{
-    config,
     host::Host,
-    kernel,
-    model::{plan::Plan, text::one_line},
+    model::{integer, plan::Plan, text::one_line},
     npd::{
         Monitors,
         flags::{ExporterFlags, MonitorFlags},
-        health, log_counter, pflag,
+        health, log_counter,
         report::Report,
     },
+    plan::Loader,
 };
 
 const OTHER_PROGRAMS: &str = "Called as node-problem-detector, log-counter or health-checker, by a link or as the first word, it is that program.";
@@ -86,7 +85,7 @@ struct Shared {
     #[arg(long, global = true, default_value = "127.0.0.1", value_parser = listen_address)]
     address: IpAddr,
     /// The port of the agent's status routes, or 0 for none
-    #[arg(long, global = true, default_value_t = 20266, value_parser = pflag::port)]
+    #[arg(long, global = true, default_value_t = 20266, value_parser = port_number)]
     port: u16,
     #[command(flatten)]
     monitors: MonitorFlags,
@@ -179,6 +178,11 @@ fn listen_address(text: &str) -> Result<IpAddr, std::net::AddrParseError> {
     .parse()
 }
 
+/// Zero and below turn a server off.
+fn port_number(text: &str) -> Result<u16, String> {
+    u16::try_from(integer::parse(text)?.max(0)).map_err(|_| "the highest port is 65535".to_owned())
+}
+
 impl Shared {
     fn host(&self) -> Result<Host> {
         let root = self.host_root.clone().unwrap_or_else(|| "/".into());
@@ -218,12 +222,11 @@ impl Shared {
             .transpose()?)
     }
 
-    fn config_context(&self, monitors: Option<&Monitors>) -> Result<config::Context> {
-        Ok(config::Context {
-            has_gpu: kernel::has_gpu(&self.host()?),
-            beside: monitors
-                .map(|monitors| monitors.plan.clone())
-                .unwrap_or_default(),
+    fn loader(&self, monitors: Option<&Monitors>) -> Result<Loader> {
+        Ok(Loader {
+            file: self.config.clone(),
+            has_gpu: self.host()?.has_gpu(),
+            monitors: monitors.map(|monitors| (monitors.fragment.clone(), monitors.hash)),
         })
     }
 
@@ -232,15 +235,6 @@ impl Shared {
         for warning in monitors.iter().flat_map(|monitors| &monitors.warnings) {
             eprintln!("warning: {warning}");
         }
-        self.plan_beside(monitors.as_ref())
-    }
-
-    /// Monitors without a config run alone.
-    fn plan_beside(&self, monitors: Option<&Monitors>) -> Result<Plan> {
-        let context = self.config_context(monitors)?;
-        match (&self.config, monitors) {
-            (None, Some(_)) => Ok(context.beside),
-            (path, _) => config::load(path.as_deref(), &context).map_err(anyhow::Error::msg),
-        }
+        Ok(self.loader(monitors.as_ref())?.load()?)
     }
 }

@@ -23,6 +23,7 @@ use crate::{
     kernel::{OwnershipCheck, saved_log::SavedLog},
     matcher::{Matcher, NearMiss},
     model::{
+        change::Change,
         event::Incident,
         finding::Match,
         input::{Input, LogBatch},
@@ -139,25 +140,21 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
 
 /// Tells by a file's first bytes what would otherwise pass for a log with no fault in it.
 fn why_no_log(head: &[u8]) -> Option<&'static str> {
-    const PACKED: [&[u8]; 5] = [
-        b"\x1f\x8b",
-        b"\xfd7zXZ",
-        b"\x28\xb5\x2f\xfd",
-        b"BZh9",
-        b"PK\x03\x04",
-    ];
     let holds = |part: &[u8]| memchr::memmem::find(head, part).is_some();
-    if PACKED.iter().any(|magic| head.starts_with(magic)) {
-        Some("it is compressed; unpack it, as in `zcat FILE | nodevigil replay -`")
-    } else if head.starts_with(b"LPKSHHRH") {
-        Some("it is a journal file; use `journalctl -k --file FILE | nodevigil replay -`")
-    } else if head
-        .iter()
-        .filter(|byte| matches!(byte, 1..=8 | 14..=26))
-        .count()
-        > head.len() / 32 + 8
+    let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=26 | 28..=31);
+    // UTF-16 has single zero bytes, and a log that a crash cut short can begin with many.
+    let first_line = head.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let has_zeros = first_line
+        .windows(4)
+        .any(|bytes| matches!(bytes, [1..=255, 0, 0, 0]));
+    if has_zeros
+        || first_line.iter().any(|byte| is_control(&byte))
+        || head.iter().filter(is_control).count() > head.len() / 32 + 8
     {
-        Some("it is not text")
+        Some(
+            "no line was understood, since it is not text; if it is compressed, unpack it as in \
+             `zcat FILE | nodevigil replay -`, and print a journal file with `journalctl -k --file FILE`",
+        )
     } else if holds(b"__CURSOR") || holds(b"\"dmesg\": [") {
         Some("it is a structured export; save the plain output of journalctl or dmesg")
     } else if !holds(b"\n") && memchr::memchr_iter(b'\r', head).count() > 1 {
@@ -224,8 +221,8 @@ impl Replay {
                 ..self.started
             };
             self.state.step(Input::Tick, now);
-            self.state.step(Input::Log(batch), now);
-            while let Some(incident) = self.state.problems.tally.recent.pop_front() {
+            let changes = self.state.step(Input::Log(batch), now);
+            for incident in changes.into_iter().filter_map(Change::into_incident) {
                 self.show(
                     position.cursor.position,
                     &Incident {

@@ -14,13 +14,14 @@ use clap::{Args, ValueEnum};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::{Outcome, Shared, listen_address};
+use super::{Outcome, Shared, listen_address, port_number};
 use crate::{
-    agent::{self, Config, Launch},
+    agent::{self, Launch},
     cluster::{self, Access, Api, Reporting},
     host::Host,
     model::{names, node::DEFAULT_HEARTBEAT},
-    npd::{Monitors, Refusal, flags::ExporterFlags, pflag, server_uri},
+    npd::{Monitors, flags::ExporterFlags, server_uri},
+    plan::Refusal,
     serve::{self, Port},
 };
 
@@ -44,7 +45,7 @@ pub struct Flags {
     #[arg(long, global = true, default_value = "127.0.0.1", value_parser = listen_address, value_name = "ADDRESS")]
     prometheus_address: IpAddr,
     /// The port of /metrics, or 0 for none
-    #[arg(long, global = true, default_value_t = 20267, value_parser = pflag::port, value_name = "PORT")]
+    #[arg(long, global = true, default_value_t = 20267, value_parser = port_number, value_name = "PORT")]
     prometheus_port: u16,
     #[arg(
         long,
@@ -91,10 +92,7 @@ pub async fn run(shared: &Shared, flags: Flags, exporter: &ExporterFlags) -> Res
             error
         }
     })?;
-    let config = match shared.config.clone() {
-        Some(path) => Config::File(path, shared.config_context(monitors.as_ref())?.into()),
-        None => Config::Fixed(shared.plan_beside(monitors.as_ref())?.into()),
-    };
+    let loader = shared.loader(monitors.as_ref())?;
     if !exporter.enable_k8s_exporter && flags.prometheus_port == 0 {
         return Err(fatal(anyhow!(
             "nothing would be reported: --enable-k8s-exporter and --prometheus-port are both off"
@@ -124,7 +122,7 @@ pub async fn run(shared: &Shared, flags: Flags, exporter: &ExporterFlags) -> Res
         node_name,
         host,
         stats,
-        config,
+        loader,
         state_dir: flags.state_dir,
         cluster,
         ports,
@@ -213,7 +211,7 @@ fn start_logging(format: LogFormat, level: LevelFilter) {
         LogFormat::Text => registry.with(lines).init(),
         LogFormat::Json => registry.with(lines.json().flatten_event(true)).init(),
     }
-    // A thread that died alone would leave an agent that looks healthy and is blind.
+    // A thread that died alone would leave an agent that looks healthy and detects nothing.
     panic::set_hook(Box::new(|panic| {
         tracing::error!("the agent stops to be restarted: {panic}");
         process::exit(101);

@@ -79,13 +79,14 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
 async fn ask<T: DeserializeOwned>(agent: SocketAddr, route: &str) -> Result<T> {
     let url = format!("http://{agent}{route}").parse()?;
     let reply = http::get(
+        &crate::host::Host::new("/"),
         &url,
         &::http::HeaderMap::new(),
         Duration::from_secs(5),
         16 << 20,
     )
     .await;
-    let reply = reply.map_err(anyhow::Error::msg).with_context(|| {
+    let reply = reply.with_context(|| {
         format!("no agent answers at {agent} (--port names another port, and --node NAME asks the API server)")
     })?;
     let (status, body) = (reply.status(), reply.body());

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 
@@ -16,7 +16,8 @@ use super::{
 use crate::{
     config,
     model::plan::Plan,
-    npd::{Monitors, Refusal},
+    npd::Monitors,
+    plan::Refusal,
     pods::sources::{self, FileVerdict},
 };
 
@@ -28,6 +29,9 @@ pub struct Flags {
     /// The version of that kubelet
     #[arg(long, default_value = "1.34", value_parser = minor_version, value_name = "VERSION")]
     kubelet_version: u32,
+    /// Print the config's JSON Schema, for an editor or a linter
+    #[arg(long, conflicts_with_all = ["manifests", "kubelet_version"])]
+    schema: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -41,6 +45,11 @@ fn minor_version(text: &str) -> Result<u32, &'static str> {
 }
 
 pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
+    if flags.schema {
+        ensure!(shared.config.is_none(), "--schema checks no --config");
+        output::json_line(&config::json_schema())?;
+        return Ok(Outcome::Fine);
+    }
     let mut valid = true;
     if shared.config.is_some() || shared.stands_in || flags.manifests.is_none() {
         valid &= config(shared, &flags.format)?;
@@ -58,21 +67,16 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
 
 fn config(shared: &Shared, format: &Format) -> Result<bool> {
     let files = shared.monitors.files()?;
-    let monitors = match (!files.paths.is_empty())
+    let monitors = (!files.paths.is_empty())
         .then(|| Monitors::load(&files))
-        .transpose()
-    {
-        Err(Refusal::Unreadable(cause)) => bail!(cause),
-        loaded => loaded.map_err(|mistakes| mistakes.to_string()),
+        .transpose();
+    let plan = match &monitors {
+        Ok(monitors) => shared.loader(monitors.as_ref())?.load(),
+        Err(refusal) => Err(refusal.clone()),
     };
-    let plan = match (&monitors, &shared.config) {
-        (Err(mistakes), _) => Err(mistakes.clone()),
-        (Ok(monitors), Some(path)) => config::parse(
-            &config::read(path).map_err(anyhow::Error::msg)?,
-            path,
-            &shared.config_context(monitors.as_ref())?,
-        ),
-        (Ok(monitors), None) => Ok(shared.plan_beside(monitors.as_ref())?),
+    let plan = match plan {
+        Err(Refusal::Unreadable(cause)) => bail!(cause),
+        plan => plan.map_err(|mistakes| mistakes.to_string()),
     };
     let warnings = monitors.ok().flatten().unwrap_or_default().warnings;
     let paths = shared

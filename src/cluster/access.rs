@@ -3,13 +3,10 @@
 use std::{env, ffi::OsString, path::Path};
 
 use anyhow::{Context, Result};
-use kube::Config;
+use kube::{Config, config::Kubeconfig};
 
 use super::{Api, api::DEADLINE, kubeconfig};
-use crate::{
-    host::{Host, detached::Detached, kubelet::Kubelet},
-    yaml::{self, Value},
-};
+use crate::host::{Host, detached::Detached};
 
 const POD_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
@@ -95,17 +92,11 @@ async fn look_for_kubelet_server(host: Host) -> Option<http::Uri> {
 
 /// The server that the kubelet's kubeconfig names. The token goes only where TLS proves the cluster.
 fn kubelet_server(host: &Host) -> Option<http::Uri> {
-    let text = host.read(Kubelet::discover(host).kubeconfig?).ok()?;
-    let root = yaml::documents(&text).next()?.ok()?;
-    let Value::List(clusters) = &root.get("clusters")?.value else {
-        return None;
-    };
-    let url: http::Uri = clusters
-        .first()?
-        .get("cluster")?
-        .get("server")?
-        .text()?
-        .parse()
-        .ok()?;
+    let text = (host.read_config(host.facts().kubelet.kubeconfig.as_ref()?)).ok()?;
+    let all = Kubeconfig::from_yaml(&text).ok()?;
+    let context = (all.contexts.iter()).find(|it| Some(&it.name) == all.current_context.as_ref());
+    let current = context.and_then(|it| Some(&it.context.as_ref()?.cluster));
+    let cluster = (all.clusters.iter()).find(|it| current.is_none_or(|name| *name == it.name))?;
+    let url: http::Uri = cluster.cluster.as_ref()?.server.as_ref()?.parse().ok()?;
     (url.scheme_str() == Some("https")).then_some(url)
 }

@@ -42,7 +42,7 @@ struct Shared {
     requests: Mutex<BTreeMap<(&'static str, u16), u64>>,
     stalls: watch::Sender<()>,
     /// The `Date` of the last answer that had one.
-    date: Mutex<Option<Timestamp>>,
+    date: Mutex<Option<(Timestamp, Duration)>>,
 }
 
 #[derive(Debug)]
@@ -195,13 +195,9 @@ impl Api {
         Self { shared, timeout }
     }
 
-    /// The API server's clock at its last answer, cut to whole seconds. All nodes agree on it.
-    pub fn date(&self) -> Option<Timestamp> {
-        *self
-            .shared
-            .date
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+    /// The API server's clock at its last answer, cut to whole seconds, and the uptime of that answer.
+    pub fn date(&self) -> Option<(Timestamp, Duration)> {
+        *crate::host::lock(&self.shared.date)
     }
 
     pub async fn call(&self, call: Call) -> Result<Bytes, Failure> {
@@ -262,12 +258,8 @@ impl Api {
             Failure::new(0, format_args!("{}: {failure}", server.config.cluster_url))
         })?;
         if let Some(date) = response.headers().get(header::DATE) {
-            *self
-                .shared
-                .date
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner) =
-                DateTimeParser::new().parse_timestamp(date.as_bytes()).ok();
+            let date = DateTimeParser::new().parse_timestamp(date.as_bytes()).ok();
+            *crate::host::lock(&self.shared.date) = date.map(|date| (date, crate::host::uptime()));
         }
         if response.status().is_success() {
             return Ok(response.into_body());

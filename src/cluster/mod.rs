@@ -152,13 +152,13 @@ impl Cluster {
         });
         publish(&self.desired, state.desired());
         publish(&self.delivery, delivery);
-        publish(&self.slot_requests, state.gates.slot_requests.clone());
+        publish(&self.slot_requests, state.gates.cap.requests.clone());
         let link = &self.link;
         let for_gates = state.plan.gates_need_pods();
         if !std::mem::replace(&mut self.pods_are_for_gates, for_gates) && for_gates {
             self.pods.take().inspect(AbortHandle::abort);
         }
-        switch(&mut self.pods, state.plan.pods.api, || {
+        switch(&mut self.pods, state.plan.settings.pods.api, || {
             tasks.spawn(follow::follow_pods(link.clone(), for_gates))
         });
         switch(&mut self.csi_node, state.plan.needs_csi_node(), || {

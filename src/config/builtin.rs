@@ -1,78 +1,65 @@
 //! The built-in detectors, as `kernelLog`, `checks` and `disable` tune them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Context,
+    keys::{self, MAX_FAILURES},
     reader::{Field, Table},
 };
 use crate::{
-    checks, kernel,
-    model::plan::{JournalFilter, Log, LogSource, Plan},
+    checks::{CHECKS, CheckSpec},
+    kernel,
+    model::{
+        options::Options,
+        plan::{Fragment, JournalFilter, Log, LogSource},
+    },
     pods,
 };
 
 pub const DEFAULT_LOOKBACK: Duration = Duration::from_mins(5);
-pub const MAX_FAILURES: u32 = 1000;
 
-/// Also returns the type of every built-in condition, whether it is disabled or not.
-pub fn read(root: &Table, context: &Context) -> (Plan, Vec<String>) {
-    let mut settings = read_checks(root);
-    let mut plan = all(read_kernel_log(root), &settings, context);
-    let kinds = plan
-        .conditions
-        .iter()
-        .map(|condition| condition.kind.clone())
-        .collect();
+pub fn read(root: &Table, kernel_log: Log, context: &Context) -> Fragment {
+    let check_names: Vec<_> = CHECKS.iter().map(|check| check.name).collect();
+    let tuned = root.read("checks", |field| field.table_of(&check_names));
+    let mut all = kernel::fragment(kernel_log, context.has_gpu);
+    for check in CHECKS {
+        all.extend(read_check(check, tuned.as_ref()));
+    }
+    all.extend(pods::fragment());
 
-    let reasons: Vec<_> = plan.rules.iter().map(|rule| rule.reason.clone()).collect();
+    let reasons: Vec<_> = all.rules.iter().map(|rule| rule.reason.clone()).collect();
     let known: Vec<_> = reasons
         .iter()
         .map(String::as_str)
-        .chain(checks::NAMES)
+        .chain(check_names)
         .collect();
-    let disabled: Vec<_> = root
-        .list("disable")
-        .iter()
-        .filter_map(|item| read_disabled(item, &known, &plan))
+    let disabled: Vec<_> = (root.list("disable").iter())
+        .filter_map(|item| read_disabled(item, &known, &all))
         .collect();
-    plan.rules.retain(|rule| {
-        let replaced = context
-            .beside
-            .rules
-            .iter()
-            .any(|other| other.reason == rule.reason);
-        !(replaced || disabled.contains(&&*rule.reason) || disabled.contains(&&*rule.detector))
-    });
-
-    let Plan {
+    let Fragment {
         rules,
         conditions,
         logs,
         probes,
         ..
-    } = &mut plan;
-    conditions.retain(|condition| {
-        rules
-            .iter()
-            .any(|rule| rule.condition.as_ref() == Some(&condition.kind))
+    } = &mut all;
+    rules.retain(|rule| {
+        let is_replaced = (context.monitors.rules.iter()).any(|other| other.reason == rule.reason);
+        !(is_replaced || disabled.contains(&&*rule.reason) || disabled.contains(&&*rule.detector))
     });
+    conditions
+        .retain(|spec| (rules.iter()).any(|rule| rule.condition.as_deref() == Some(&spec.kind)));
     for log in logs {
-        log.triggers
-            .retain(|trigger| rules.iter().any(|rule| rule.id == trigger.rule));
+        (log.triggers).retain(|trigger| rules.iter().any(|rule| rule.id == trigger.rule));
     }
-    settings.retain(|name, _| rules.iter().any(|rule| *rule.detector == **name));
-    *probes = checks::plan(&settings).probes;
-    (plan, kinds)
+    probes.retain(|probe| rules.iter().any(|rule| rule.detector == probe.name));
+    all
 }
 
-fn read_disabled<'k>(item: &Field, known: &[&'k str], plan: &Plan) -> Option<&'k str> {
+fn read_disabled<'k>(item: &Field, known: &[&'k str], all: &Fragment) -> Option<&'k str> {
     let name = item.text()?;
-    let raisers: BTreeSet<_> = (plan.rules.iter())
+    let raisers: BTreeSet<_> = (all.rules.iter())
         .filter(|rule| rule.condition.as_deref() == Some(name))
         .map(|rule| rule.reason.as_str())
         .collect();
@@ -85,33 +72,13 @@ fn read_disabled<'k>(item: &Field, known: &[&'k str], plan: &Plan) -> Option<&'k
     ))
 }
 
-fn all(mut log: Log, settings: &BTreeMap<&str, checks::Settings>, context: &Context) -> Plan {
-    let kernel::Builtin {
-        rules,
-        conditions,
-        triggers,
-    } = kernel::builtin(context.has_gpu);
-    log.triggers = triggers;
-    let mut plan = Plan {
-        rules,
-        conditions,
-        logs: vec![log],
-        ..Plan::default()
-    };
-    plan.add_detectors(checks::plan(settings));
-    plan.add_detectors(pods::plan());
-    plan
-}
-
-fn read_kernel_log(root: &Table) -> Log {
+pub fn read_kernel_log(root: &Table) -> Log {
     let mut log = Log::new(
         kernel::DETECTOR,
         LogSource::Kernel("/dev/kmsg".into()),
         DEFAULT_LOOKBACK,
     );
-    let Some(table) = root.read("kernelLog", |field| {
-        field.table(&["path", "journal", "lookback"])
-    }) else {
+    let Some(table) = root.read("kernelLog", |field| field.table(keys::KERNEL_LOG)) else {
         return log;
     };
     log.lookback = table
@@ -131,40 +98,22 @@ fn read_kernel_log(root: &Table) -> Log {
     log
 }
 
-fn read_checks(root: &Table) -> BTreeMap<&'static str, checks::Settings> {
-    let tuned = root.read("checks", |field| field.table(&checks::NAMES));
-    let settings = |name| {
-        let table = tuned.as_ref()?.read(name, |field| {
-            let own_key = match name {
-                "kubelet" => Some("address"),
-                "runtime" => Some("socket"),
-                _ => None,
-            };
-            let keys = ["interval", "threshold", "failures"].into_iter();
-            field.table(&keys.chain(own_key).collect::<Vec<_>>())
-        })?;
-        let threshold = |field: &Field| {
-            checks::parse_threshold(name, field.text()?)
-                .map_or_else(|cause| field.refuse(cause), Some)
-        };
-        let is_address = |text: &str| text.parse::<SocketAddr>().is_ok();
-        let is_socket = |text: &str| text.trim_start_matches("unix://").starts_with('/');
-        Some(checks::Settings {
-            address: table.read("address", |field| {
-                let wanted = "an IP address and a port, such as 127.0.0.1:10248";
-                field.text_that(is_address, wanted)?.parse().ok()
-            }),
-            socket: table.read("socket", |field| {
-                let path = field.text_that(is_socket, "an absolute path")?;
-                Some(path.trim_start_matches("unix://").into())
-            }),
-            interval: table.read("interval", Field::span),
-            threshold: table.read("threshold", threshold),
-            failures: table.read("failures", |field| field.count(MAX_FAILURES)),
-        })
+fn read_check(check: &CheckSpec, all: Option<&Table>) -> Fragment {
+    let mut names = keys::names(keys::CHECK);
+    names.extend(check.keys.iter().map(|key| key.name));
+    let Some(table) = all.and_then(|all| all.read(check.name, |field| field.table_of(&names)))
+    else {
+        return check.fragment(None, None, Options::default());
     };
-    checks::NAMES
-        .into_iter()
-        .map(|name| (name, settings(name).unwrap_or_default()))
-        .collect()
+    let options = check.keys.iter().filter_map(|key| {
+        let parse = |field: &Field| {
+            (key.kind.parse(field.text()?)).map_or_else(|cause| field.refuse(cause), Some)
+        };
+        Some((key.name, table.read(key.name, parse)?))
+    });
+    check.fragment(
+        table.read("interval", Field::span),
+        table.read("failures", |field| field.count(MAX_FAILURES)),
+        Options(options.collect()),
+    )
 }

@@ -1,19 +1,23 @@
 //! The user's own detectors: `logs` and `plugins`.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
-    builtin::{DEFAULT_LOOKBACK, MAX_FAILURES},
+    builtin::DEFAULT_LOOKBACK,
+    keys::{self, MAX_FAILURES},
     reader::{Field, Table},
 };
 use crate::{
-    checks, kernel,
+    kernel,
     model::{
         condition::KUBERNETES_TYPES,
-        plan::{JournalFilter, Log, LogSource, Place, Plan, Probe, Task},
+        plan::{Fragment, JournalFilter, Log, LogSource, Place, Probe, Task},
         plugin::Plugin,
         rule::{ConditionSpec, Counting, Repeats, Rule, RuleId},
-        text::MAX_MESSAGE,
+        text::{MAX_MESSAGE, fingerprint},
         trigger::Trigger,
     },
 };
@@ -21,38 +25,37 @@ use crate::{
 const MAX_LOGS: usize = 64;
 const MAX_PLUGINS: usize = 100;
 const MAX_RULES: usize = 1000;
-const RULE_KEYS: [&str; 8] = [
-    "reason",
-    "pattern",
-    "condition",
-    "clearPattern",
-    "clearAfter",
-    "clearOnReboot",
-    "count",
-    "within",
-];
 
-/// The plan's first log is the kernel's.
-pub fn read_logs(root: &Table, plan: &mut Plan, beside: &Plan) {
+/// The user's detectors, as far as they are read.
+#[derive(Default)]
+pub struct Own {
+    pub fragment: Fragment,
+    pub kinds: BTreeSet<String>,
+    /// By the start of their IDs: how many rules have one origin, reason and condition.
+    twins: BTreeMap<String, usize>,
+}
+
+/// `kernel_log` has no triggers yet. Its one reader serves the user's rules too.
+pub fn read(root: &Table, kernel_log: Log, monitors: &Fragment) -> Own {
+    let mut own = Own::default();
+    own.fragment.logs.push(kernel_log);
+    read_logs(root, &mut own, monitors);
+    read_plugins(root, &mut own);
+    own
+}
+
+fn read_logs(root: &Table, own: &mut Own, monitors: &Fragment) {
     let mut names = Vec::new();
     for item in root.limited_list("logs", MAX_LOGS) {
-        let Some(table) = item.table(&["name", "kernel", "file", "journal", "lookback", "rules"])
-        else {
+        let Some(table) = item.table(keys::LOG) else {
             continue;
         };
         let source = read_source(&table);
         let name = table.require("name").and_then(|field| {
             let name = field.name()?;
-            let built_in = plan
-                .rules
-                .iter()
-                .chain(&beside.rules)
-                .any(|rule| *rule.detector == *name);
-            if names.contains(&name)
-                || (source.is_some()
-                    && (built_in || name == kernel::DETECTOR || checks::NAMES.contains(&name)))
-            {
-                field.complain(format_args!("another log or check is named {name:?}"));
+            let is_monitors = || monitors.rules.iter().any(|rule| *rule.detector == *name);
+            if names.contains(&name) || (source.is_some() && is_monitors()) {
+                field.complain(format_args!("another log or monitor is named {name:?}"));
             }
             Some(name)
         });
@@ -63,14 +66,20 @@ pub fn read_logs(root: &Table, plan: &mut Plan, beside: &Plan) {
                 let lookback = table
                     .read("lookback", Field::duration)
                     .unwrap_or(DEFAULT_LOOKBACK);
-                plan.logs.push(Log::new(name, source, lookback));
-                plan.logs.len() - 1
+                // The kernel log's cursor is stored under its name.
+                let name = if name == kernel::DETECTOR {
+                    "log:kernel"
+                } else {
+                    name
+                };
+                own.fragment.logs.push(Log::new(name, source, lookback));
+                own.fragment.logs.len() - 1
             }
             None => 0,
         };
         table.require("rules");
         for rule in table.limited_list("rules", MAX_RULES) {
-            read_rule(&rule, name, at, plan);
+            read_rule(&rule, name, at, own);
         }
     }
 }
@@ -81,8 +90,8 @@ fn read_source(table: &Table) -> Option<LogSource> {
         ("file", field) => Some(LogSource::File(Place::Node(field.node_path()?))),
         ("journal", field) => {
             let (key, field) = field
-                .table(&["unit", "identifier"])?
-                .choice(&["unit", "identifier"])?;
+                .table(keys::JOURNAL)?
+                .choice(&keys::names(keys::JOURNAL))?;
             let name = field
                 .text_that(|text| !text.is_empty(), "a name")?
                 .to_owned();
@@ -106,14 +115,17 @@ fn read_source(table: &Table) -> Option<LogSource> {
     }
 }
 
-fn read_rule(item: &Field, log_name: &str, log: usize, plan: &mut Plan) {
-    let Some(table) = item.table(&RULE_KEYS) else {
+fn read_rule(item: &Field, log_name: &str, log: usize, own: &mut Own) {
+    let Some(table) = item.table(keys::RULE) else {
         return;
     };
-    let detector = plan.logs[log].name.clone();
-    let mut rule = read_meaning(&table, &format!("log/{log_name}"), plan);
+    let detector = own.fragment.logs[log].name.clone();
+    let mut rule = read_meaning(&table, &format!("log/{log_name}"), own);
     rule.detector = detector;
     rule.counting = Counting::EachMatch;
+    rule.pattern_hash = table.read("pattern", |field| {
+        Some(fingerprint(&[field.text()?.trim_end_matches('\n')]))
+    });
     rule.clear_after = table.read("clearAfter", Field::span);
     rule.clear_on_reboot = table.read("clearOnReboot", Field::flag).unwrap_or(true);
     if table.get("condition").is_none() {
@@ -132,7 +144,7 @@ fn read_rule(item: &Field, log_name: &str, log: usize, plan: &mut Plan) {
             .map(|(count, within)| Repeats { count, within });
     }
     let is_kernels = log == 0
-        || matches!(&plan.logs[log].source, LogSource::Journal { filter: JournalFilter::Identifier(name), .. } if name == "kernel");
+        || matches!(&own.fragment.logs[log].source, LogSource::Journal { filter: JournalFilter::Identifier(name), .. } if name == "kernel");
     let trigger = |field: Field, make: fn(&RuleId, &str) -> Result<Trigger, String>| {
         // A block scalar ends in a line break, which no line holds.
         let pattern = field.text()?.trim_end_matches('\n');
@@ -145,7 +157,7 @@ fn read_rule(item: &Field, log_name: &str, log: usize, plan: &mut Plan) {
             ..trigger
         })
     };
-    let triggers = &mut plan.logs[log].triggers;
+    let triggers = &mut own.fragment.logs[log].triggers;
     triggers.extend(
         table
             .require("pattern")
@@ -156,22 +168,15 @@ fn read_rule(item: &Field, log_name: &str, log: usize, plan: &mut Plan) {
             .get("clearPattern")
             .and_then(|field| trigger(field, Trigger::clearing)),
     );
-    plan.rules.push(rule);
+    own.fragment.rules.push(rule);
 }
 
-pub fn read_plugins(root: &Table, plan: &mut Plan) {
+fn read_plugins(root: &Table, own: &mut Own) {
     for item in root.limited_list("plugins", MAX_PLUGINS) {
-        let Some(table) = item.table(&[
-            "reason",
-            "condition",
-            "command",
-            "interval",
-            "timeout",
-            "failures",
-        ]) else {
+        let Some(table) = item.table(keys::PLUGIN) else {
             continue;
         };
-        let mut rule = read_meaning(&table, "plugin", plan);
+        let mut rule = read_meaning(&table, "plugin", own);
         rule.detector = format!("plugin/{}", rule.reason).into();
         rule.failures = table
             .read("failures", |field| field.count(MAX_FAILURES))
@@ -191,12 +196,12 @@ pub fn read_plugins(root: &Table, plan: &mut Plan) {
         let interval = table
             .read("interval", Field::span)
             .unwrap_or(Duration::from_secs(30));
-        plan.probes.push(Probe {
+        own.fragment.probes.push(Probe {
             name: rule.id.clone(),
             interval,
             task: Task::Plugin(plugin),
         });
-        plan.rules.push(rule);
+        own.fragment.rules.push(rule);
     }
 }
 
@@ -214,7 +219,7 @@ fn read_command(field: &Field) -> Vec<String> {
 }
 
 /// A rule's reason and condition. Its ID rests on those alone, so editing the rest keeps its state.
-fn read_meaning(table: &Table, origin: &str, plan: &mut Plan) -> Rule {
+fn read_meaning(table: &Table, origin: &str, own: &mut Own) -> Rule {
     let reason = table
         .require("reason")
         .and_then(|field| field.name())
@@ -226,20 +231,18 @@ fn read_meaning(table: &Table, origin: &str, plan: &mut Plan) -> Rule {
         kind => Some(kind),
     });
     let stem = format!("{origin}/{reason}/{}/", condition.unwrap_or_default());
-    let twins = plan
-        .rules
-        .iter()
-        .filter(|rule| rule.id.starts_with(&stem))
-        .count();
-    if let Some(kind) = condition.filter(|kind| !plan.has_condition(kind)) {
-        plan.conditions.push(ConditionSpec {
-            kind: kind.to_owned(),
-            healthy_reason: "NoProblem".to_owned(),
-            healthy_message: "no problem is seen".to_owned(),
+    let twins = own.twins.entry(stem.clone()).or_default();
+    let id = format!("{stem}{twins}");
+    *twins += 1;
+    if let Some(kind) = condition.filter(|kind| own.kinds.insert((*kind).to_owned())) {
+        own.fragment.conditions.push(ConditionSpec {
+            kind: kind.to_owned().into(),
+            healthy_reason: "NoProblem".into(),
+            healthy_message: "no problem is seen".into(),
         });
     }
     Rule {
         condition: condition.map(str::to_owned),
-        ..Rule::new(&format!("{stem}{twins}"), "", reason)
+        ..Rule::new(&id, "", reason)
     }
 }

@@ -4,41 +4,31 @@ mod requirements;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use self::requirements::{read_node_selector, read_requirements};
-use super::reader::{Field, Table};
+use super::{
+    keys,
+    reader::{Field, Table},
+};
 use crate::model::{
     gate::{Gate, GateTaint, Mode, NO_EXECUTE, Need, Requirement, Timeout},
     names,
-    plan::Plan,
 };
 
 const MAX_GATES: usize = 64;
 const MAX_REQUIREMENTS: usize = 64;
 /// Leaves room for the rest of a condition's type and of a Lease's name.
 const MAX_NAME: usize = 50;
-const KEYS: [&str; 12] = [
-    "name",
-    "taint",
-    "mode",
-    "nodeSelector",
-    "requires",
-    "stableFor",
-    "timeout",
-    "dryRun",
-    "rearmOnReboot",
-    "maxNodes",
-    "failingFor",
-    "cooldown",
-];
 
 /// What a gate can wait on.
 pub struct Known<'a> {
-    pub plan: &'a Plan,
+    /// The types that the agent writes, with the prefix.
+    pub conditions: BTreeSet<&'a str>,
+    pub follows_api_pods: bool,
     pub prefix: &'a str,
-    /// Without the prefix, and the disabled ones too.
-    pub builtin_conditions: &'a [String],
+    /// The types of the user's own rules and plugins, without the prefix.
+    pub users_conditions: &'a BTreeSet<String>,
 }
 
 /// Returns each gate after those that it waits on.
@@ -49,7 +39,7 @@ pub fn read(root: &Table, known: &Known) -> Vec<Gate> {
             continue;
         };
         let kind = gate.condition_type();
-        if known.plan.has_condition(&kind) {
+        if known.conditions.contains(&*kind) {
             item.complain(format_args!("its condition {kind} is also that of a rule"));
         }
         for (other, _) in &gates {
@@ -129,7 +119,7 @@ fn in_order_of_waiting(mut ahead: Vec<(Gate, Field)>) -> Vec<Gate> {
 
 /// A gate with mistakes is still returned where it can be, so that its clashes are named too.
 fn read_gate(item: &Field, known: &Known) -> Option<Gate> {
-    let table = item.table(&KEYS)?;
+    let table = item.table(keys::GATE)?;
     let is_name = |text: &str| names::is_dns_label(text) && text.len() <= MAX_NAME;
     let wanted = format!("a name of at most {MAX_NAME} lower-case letters, digits and '-'");
     let name = table
@@ -183,9 +173,7 @@ fn read_gate(item: &Field, known: &Known) -> Option<Gate> {
 }
 
 fn read_mode(table: &Table) -> Mode {
-    let mode = table.read("mode", |field| {
-        field.one_of("mode", &["startup", "continuous"])
-    });
+    let mode = table.read("mode", |field| field.one_of("mode", keys::MODES));
     if mode != Some("continuous") {
         if mode.is_some() || table.get("mode").is_none() {
             table.forbid(
@@ -204,7 +192,7 @@ fn read_mode(table: &Table) -> Mode {
     Mode::Continuous {
         max_nodes: cap
             .filter(|field| !field.is("unlimited"))
-            .and_then(|field| field.count(5000)),
+            .and_then(|field| field.count(keys::MAX_NODES)),
         failing_for: table
             .read("failingFor", Field::duration)
             .unwrap_or(Duration::from_mins(1)),
@@ -215,11 +203,11 @@ fn read_mode(table: &Table) -> Mode {
 }
 
 fn read_taint(field: &Field, adds: bool) -> Option<GateTaint> {
-    let table = field.table(&["key", "value", "effect"])?;
+    let table = field.table(keys::TAINT)?;
     let value = table.read("value", |field| {
         field.text_that(names::is_label_value, "a taint's value")
     });
-    let effect = table.read("effect", |field| match field.one_of("effect", &["NoSchedule", "PreferNoSchedule", NO_EXECUTE])? {
+    let effect = table.read("effect", |field| match field.one_of("effect", keys::EFFECTS)? {
         NO_EXECUTE if adds => field.refuse("this gate adds its taint, and NoExecute would evict pods past their disruption budgets"),
         effect => Some(effect),
     });
@@ -239,9 +227,10 @@ fn read_taint(field: &Field, adds: bool) -> Option<GateTaint> {
 }
 
 fn read_timeout(field: &Field) -> Option<Timeout> {
-    let table = field.table(&["after", "action"])?;
-    let opens =
-        table.read("action", |field| field.one_of("action", &["warn", "open"])) == Some("open");
+    let table = field.table(keys::TIMEOUT)?;
+    let opens = table.read("action", |field| {
+        field.one_of("action", keys::TIMEOUT_ACTIONS)
+    }) == Some("open");
     Some(Timeout {
         after: table.require("after")?.span()?,
         opens,

@@ -1,9 +1,11 @@
-//! Builds a plan from the config file.
+//! Reads the config file into fragments of the plan.
 
 mod builtin;
 mod custom;
 mod gates;
+mod keys;
 mod reader;
+mod schema;
 #[cfg(test)]
 mod tests;
 pub mod watch;
@@ -11,12 +13,13 @@ pub mod watch;
 use std::{fs::File, path::Path, sync::Arc};
 
 use self::reader::{Field, Mistakes, Table};
+pub use self::schema::json_schema;
 use crate::{
     host,
     model::{
         condition::KUBERNETES_TYPES,
         names,
-        plan::Plan,
+        plan::{Fragment, Settings},
         pod::PodSources,
         text::{fingerprint, one_line},
     },
@@ -26,70 +29,63 @@ use crate::{
 const MAX_BYTES: u64 = 1 << 20;
 const NO_HEADER: &str =
     "write each HTTP header once, as `Name: value`, with a space after the colon";
-const KEYS: [&str; 9] = [
-    "kernelLog",
-    "disable",
-    "conditionPrefix",
-    "checks",
-    "logs",
-    "plugins",
-    "pods",
-    "gates",
-    "metrics",
-];
+/// A user's file, decoded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Text {
+    pub text: String,
+    /// Whether some bytes could not be decoded, and stand as U+FFFD.
+    is_lossy: bool,
+}
 
-/// What a plan depends on besides the config's text.
-#[derive(Clone, Debug, Default)]
-pub struct Context {
+impl<T: AsRef<str> + ?Sized> From<&T> for Text {
+    fn from(text: &T) -> Self {
+        Self {
+            text: text.as_ref().to_owned(),
+            is_lossy: false,
+        }
+    }
+}
+
+/// What a config means depends on these besides its text.
+pub struct Context<'a> {
     pub has_gpu: bool,
-    /// Detectors that run beside the config's. Their rules replace built-in ones of the same reason.
-    pub beside: Plan,
+    /// Their rules replace built-in ones of the same reason, and gates can wait on their conditions.
+    pub monitors: &'a Fragment,
 }
 
-/// It waits for the end of a pipe, such as `/dev/stdin`.
-pub fn read(path: &Path) -> Result<String, String> {
-    File::open(path)
-        .and_then(|file| host::text_of(file, MAX_BYTES))
-        .map_err(|error| format!("{}: {error}", path.display()))
+pub struct ConfigFile {
+    pub settings: Settings,
+    /// The built-in detectors, as the file tunes them.
+    pub builtin: Fragment,
+    /// The file's own rules, plugins and gates.
+    pub own: Fragment,
 }
 
-/// Without a file: all built-in rules and checks, and no gates.
-pub fn load(path: Option<&Path>, context: &Context) -> Result<Plan, String> {
-    match path {
-        Some(path) => parse(&read(path)?, path, context),
-        None => Ok(defaults(context)),
-    }
+/// Takes UTF-8, or what a byte-order mark says. It waits for the end of a pipe, such as `/dev/stdin`.
+pub fn read(path: &Path) -> Result<Text, String> {
+    let bytes = File::open(path).and_then(|file| host::bytes_of(file, MAX_BYTES));
+    let bytes = bytes.map_err(|error| format!("{}: {error}", path.display()))?;
+    let (text, _, is_lossy) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(Text {
+        text: text.into_owned(),
+        is_lossy,
+    })
 }
 
-fn defaults(context: &Context) -> Plan {
-    let plan = parse("{}", Path::new("defaults"), context);
-    Plan {
-        config_text: Arc::default(),
-        ..plan.expect("an empty config has no mistake")
-    }
-}
-
-/// The plan that an agent starts with, and the mistakes in `text` if it had to be another.
-pub fn first_plan(
-    text: &Result<String, String>,
-    last_good: Option<String>,
-    file: &Path,
-    context: &Context,
-) -> (Plan, Option<String>) {
-    let mistakes = match text.clone().and_then(|text| parse(&text, file, context)) {
-        Ok(plan) => return (plan, None),
-        Err(mistakes) => mistakes,
-    };
-    let plan = last_good.and_then(|text| parse(&text, file, context).ok());
-    let plan = plan.unwrap_or_else(|| Plan {
-        config_pending: true,
-        ..defaults(context)
-    });
-    (plan, Some(mistakes))
+/// All built-in rules and checks, and no gates.
+pub fn defaults(context: &Context) -> ConfigFile {
+    let mut defaults = parse(&"{}".into(), Path::new("defaults"), context)
+        .expect("an empty config has no mistake");
+    defaults.settings.config_text = Arc::default();
+    defaults
 }
 
 /// The error has a line for each mistake, as `file:line: path: cause`.
-pub fn parse(text: &str, file: &Path, context: &Context) -> Result<Plan, String> {
+pub fn parse(
+    Text { text, is_lossy }: &Text,
+    file: &Path,
+    context: &Context,
+) -> Result<ConfigFile, String> {
     let at = |line, cause: &str| one_line(&format!("{}:{line}: {cause}", file.display()));
     let mut documents = yaml::documents(text)
         .filter(|document| !document.as_ref().is_ok_and(yaml::YamlNode::is_null));
@@ -102,23 +98,18 @@ pub fn parse(text: &str, file: &Path, context: &Context) -> Result<Plan, String>
         (Some(Ok(root)), None) => root,
     };
     let mistakes = Mistakes::default();
-    let plan = Field::root(&root, &mistakes)
-        .table(&KEYS)
-        .map(|root| build(&root, context));
+    let config = Field::root(&root, &mistakes, *is_lossy)
+        .table(keys::ROOT)
+        .map(|root| build(&root, text, context));
     refuse_tags(text, &root, &mistakes);
     let lines: Vec<_> = mistakes
         .into_sorted()
         .iter()
         .map(|(line, cause)| at(*line, cause))
         .collect();
-    match plan {
-        Some(plan) if lines.is_empty() => Ok(Plan {
-            config_text: text.into(),
-            config_hash: fingerprint(&[text]),
-            ..plan
-        }),
-        _ => Err(lines.join("\n")),
-    }
+    config
+        .filter(|_| lines.is_empty())
+        .ok_or_else(|| lines.join("\n"))
 }
 
 /// `nodeSelector: !spot` would otherwise be an empty selector, and `pattern: !a b` the pattern `b`.
@@ -137,50 +128,57 @@ fn refuse_tags(text: &str, root: &yaml::YamlNode, mistakes: &Mistakes) {
     }
 }
 
-fn build(root: &Table, context: &Context) -> Plan {
-    let (mut plan, builtin_conditions) = builtin::read(root, context);
-    custom::read_logs(root, &mut plan, &context.beside);
-    custom::read_plugins(root, &mut plan);
-    plan.logs.retain(|log| !log.triggers.is_empty());
-    plan.pods = read_pods(root);
-
+fn build(root: &Table, text: &str, context: &Context) -> ConfigFile {
+    let kernel_log = builtin::read_kernel_log(root);
+    let mut builtin = builtin::read(root, kernel_log.clone(), context);
+    let custom::Own {
+        fragment: mut own,
+        kinds,
+        ..
+    } = custom::read(root, kernel_log, context.monitors);
+    let settings = Settings {
+        pods: read_pods(root),
+        config_text: text.into(),
+        config_hash: fingerprint(&[text]),
+        workload_names: root
+            .read("metrics", |field| {
+                field
+                    .table(keys::METRICS)?
+                    .read("workloadNames", Field::flag)
+            })
+            .unwrap_or(false),
+    };
     let prefix = root
-        .read("conditionPrefix", |field| read_prefix(field, &plan))
-        .unwrap_or_default();
-    let kinds = plan
-        .rules
-        .iter_mut()
-        .filter_map(|rule| rule.condition.as_mut());
-    for kind in kinds.chain(
-        plan.conditions
-            .iter_mut()
-            .map(|condition| &mut condition.kind),
-    ) {
-        kind.insert_str(0, prefix);
-    }
-    let own = std::mem::replace(&mut plan, context.beside.clone());
-    plan.pods = own.pods.clone();
-    plan.add_detectors(own);
-    plan.workload_names = root
-        .read("metrics", |field| {
-            (field.table(&["workloadNames"])?).read("workloadNames", Field::flag)
+        .read("conditionPrefix", |field| {
+            read_prefix(field, [&builtin, &own])
         })
-        .unwrap_or(false);
-    plan.gates = gates::read(
-        root,
-        &gates::Known {
-            plan: &plan,
-            prefix,
-            builtin_conditions: &builtin_conditions,
-        },
-    );
-    plan
+        .unwrap_or_default();
+    builtin.prefix_conditions(prefix);
+    own.prefix_conditions(prefix);
+    let conditions = [context.monitors, &builtin, &own]
+        .into_iter()
+        .flat_map(|it| &it.conditions);
+    let known = gates::Known {
+        conditions: conditions.map(|condition| &*condition.kind).collect(),
+        follows_api_pods: settings.pods.api,
+        prefix,
+        users_conditions: &kinds,
+    };
+    own.gates = gates::read(root, &known);
+    ConfigFile {
+        settings,
+        builtin,
+        own,
+    }
 }
 
-/// It must leave each of the plan's conditions a name that may be written.
-fn read_prefix<'a>(field: &Field<'a>, plan: &Plan) -> Option<&'a str> {
+/// A prefix must leave each condition a name that may be written.
+fn read_prefix<'a>(field: &Field<'a>, fragments: [&Fragment; 2]) -> Option<&'a str> {
     let prefix = field.text()?;
-    for condition in plan.conditions.iter().filter(|_| !prefix.is_empty()) {
+    let conditions = fragments
+        .into_iter()
+        .flat_map(|fragment| &fragment.conditions);
+    for condition in conditions.filter(|_| !prefix.is_empty()) {
         let kind = format!("{prefix}{}", condition.kind);
         if KUBERNETES_TYPES.contains(&kind.as_str()) {
             return field.refuse(format_args!(
@@ -202,9 +200,7 @@ fn read_pods(root: &Table) -> PodSources {
         api: true,
         ..PodSources::default()
     };
-    let Some(table) = root.read("pods", |field| {
-        field.table(&["manifests", "url", "headers", "api"])
-    }) else {
+    let Some(table) = root.read("pods", |field| field.table(keys::PODS)) else {
         return sources;
     };
     sources.manifests = table.read("manifests", Field::node_path);

@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, fmt::Display, path::PathBuf, str::FromStr, time::Duration};
 
+use super::keys::{self, Key};
 use crate::{
     model::{names, time::parse_duration},
     yaml::{Value, YamlNode},
@@ -34,6 +35,8 @@ pub struct Field<'a> {
     path: String,
     /// What stands in for each mistake here and below, where keys and values can be secrets.
     secret: Option<&'static str>,
+    /// Whether the file has bytes that could not be decoded. They do no harm in a comment.
+    is_lossy: bool,
     mistakes: &'a Mistakes,
 }
 
@@ -42,8 +45,9 @@ pub struct Field<'a> {
 pub struct Table<'a>(Field<'a>);
 
 impl<'a> Field<'a> {
-    pub fn root(node: &'a YamlNode, mistakes: &'a Mistakes) -> Self {
+    pub fn root(node: &'a YamlNode, mistakes: &'a Mistakes, is_lossy: bool) -> Self {
         Self {
+            is_lossy,
             node,
             path: String::new(),
             secret: None,
@@ -117,7 +121,11 @@ impl<'a> Field<'a> {
         Some(fields)
     }
 
-    pub fn table(&self, known: &[&str]) -> Option<Table<'a>> {
+    pub fn table(&self, keys: &[Key]) -> Option<Table<'a>> {
+        self.table_of(&keys::names(keys))
+    }
+
+    pub fn table_of(&self, known: &[&str]) -> Option<Table<'a>> {
         for (key, _) in self.entries()? {
             key.one_of("key", known);
         }
@@ -153,7 +161,7 @@ impl<'a> Field<'a> {
             None => {
                 self.refuse("must be a single value; put text that starts with [ or { in quotes")
             }
-            Some(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+            Some(text) if self.is_lossy && text.contains(char::REPLACEMENT_CHARACTER) => {
                 self.refuse("holds bytes that are not UTF-8; save the file as UTF-8")
             }
             text => text,

@@ -1,4 +1,4 @@
-use std::{fs, sync::Arc, time::Duration};
+use std::{fs, time::Duration};
 
 use proptest::{
     prelude::*,
@@ -7,8 +7,8 @@ use proptest::{
 
 use super::*;
 use crate::model::{
-    check::Check,
-    plan::{JournalFilter, LogSource, Place, Task},
+    options::{OptionValue, Options},
+    plan::{JournalFilter, LogSource, Place, Plan, Task},
     rule::{Repeats, Rule},
     trigger::Trigger,
 };
@@ -42,27 +42,29 @@ pods:
   api: false
 ";
 
-fn try_plan(text: &str) -> Result<Plan, String> {
-    let plan = parse(text, Path::new("c.yaml"), &Context::default())?;
-    Ok(Plan {
-        config_hash: 0,
-        config_text: Arc::default(),
-        ..plan
-    })
+fn try_plan(text: impl Into<Text>) -> Result<Plan, String> {
+    let mut plan = crate::plan::of_text(text)?;
+    (plan.settings.config_hash, plan.settings.config_text) = Default::default();
+    Ok(plan)
 }
 
 #[track_caller]
-fn plan(text: &str) -> Plan {
+fn plan(text: impl Into<Text>) -> Plan {
     try_plan(text).unwrap()
 }
 
 #[track_caller]
-fn mistakes(text: &str) -> String {
+fn mistakes(text: impl Into<Text>) -> String {
     try_plan(text).map(drop).unwrap_err()
 }
 
 fn rule<'a>(plan: &'a Plan, reason: &str) -> Option<&'a Rule> {
     plan.rules.iter().find(|rule| rule.reason == reason)
+}
+
+fn check_with(name: &'static str, threshold: f64) -> Task {
+    let options = Options([("threshold", OptionValue::Number(threshold))].into());
+    Task::Check { name, options }
 }
 
 fn with_rule(keys: &str) -> String {
@@ -76,9 +78,9 @@ fn no_file_and_keys_with_no_value_give_the_defaults() {
         defaults.logs[0].source,
         LogSource::Kernel("/dev/kmsg".into())
     );
-    assert!(defaults.gates.is_empty() && defaults.pods.api);
+    assert!(defaults.gates.is_empty() && defaults.settings.pods.api);
     assert_eq!(
-        load(None, &Context::default()).unwrap().rules,
+        crate::plan::Loader::default().load().unwrap().rules,
         defaults.rules
     );
     assert_eq!(
@@ -127,10 +129,7 @@ fn every_key_reaches_the_plan() {
         .find(|probe| &*probe.name == "conntrack")
         .unwrap();
     assert_eq!(conntrack.interval, Duration::from_secs(10));
-    assert_eq!(
-        conntrack.task,
-        Task::Check(Check::Conntrack { percent: 80.5 })
-    );
+    assert_eq!(conntrack.task, check_with("conntrack", 80.5));
     assert!(
         plan.rules
             .iter()
@@ -143,11 +142,11 @@ fn every_key_reaches_the_plan() {
     assert_eq!(plugin.timeout, Duration::from_secs(2));
 
     assert_eq!(
-        (plan.pods.manifests, plan.pods.api),
+        (plan.settings.pods.manifests, plan.settings.pods.api),
         (Some("/srv/pods".into()), false)
     );
-    assert_eq!(plan.pods.url.unwrap(), "http://127.0.0.1:1/pods");
-    assert_eq!(plan.pods.url_headers["x-token"], "secret");
+    assert_eq!(plan.settings.pods.url.unwrap(), "http://127.0.0.1:1/pods");
+    assert_eq!(plan.settings.pods.url_headers["x-token"], "secret");
 }
 
 #[test]
@@ -155,11 +154,15 @@ fn a_condition_and_a_probe_go_with_the_last_of_their_rules() {
     let polls = |plan: &Plan, name| plan.probes.iter().any(|probe| &*probe.name == name);
     let partly = plan("disable: [IOError, zombies]");
     assert!(rule(&partly, "IOError").is_none());
-    assert!(partly.has_condition("DiskProblem") && polls(&partly, "processes"));
+    assert!(
+        partly.has_condition("DiskProblem")
+            && polls(&partly, "stuckTasks")
+            && !polls(&partly, "zombies")
+    );
     let wholly =
         plan("disable: [IOError, NvmeControllerFailed, zombies, stuckTasks, KubeletUnhealthy]");
     assert!(!wholly.has_condition("DiskProblem") && !wholly.has_condition("KubeletUnhealthy"));
-    assert!(!polls(&wholly, "processes") && !polls(&wholly, "kubelet"));
+    assert!(!polls(&wholly, "stuckTasks") && !polls(&wholly, "kubelet"));
 }
 
 #[test]
@@ -226,7 +229,7 @@ fn each_mistake_is_told_once_with_its_cause() {
     let log = |keys| format!("logs: [{{{keys}, rules: []}}]");
     let rule = |keys| with_rule(&format!("reason: A, pattern: a, {keys}"));
     #[rustfmt::skip]
-    let cases: [(&str, &str); 46] = [
+    let cases: [(&str, &str); 45] = [
         ("", "1: the config is empty; write {} for the defaults"),
         ("# only a note\n", "1: the config is empty"),
         ("{}\n---\n{}", "3: the config must be one YAML document"),
@@ -248,7 +251,7 @@ fn each_mistake_is_told_once_with_its_cause() {
         ("checks: {diskSpace: {threshold: 1}}", "write 100% or 1%"),
         ("checks: {zombies: {threshold: 90%}}", "must be a number of"),
         (&with_rule("reason: A, pattern: !a b"), "!a can be read two ways"),
-        ("checks: {kubelet: {threshold: 1}}", "has no threshold"),
+        ("checks: {kubelet: {threshold: 1}}", r#"unknown key "threshold""#),
         ("checks: {pids: {failures: 0}}", "is not a whole number from 1 to 1000"),
         ("checks: {pids: {interval: 0s}}", "must be at least 10ms"),
         (&log("file: /a"), r#"logs[0]: the key "name" is missing"#),
@@ -257,7 +260,6 @@ fn each_mistake_is_told_once_with_its_cause() {
         (&log("name: a, kernel: false"), "must be true"),
         (&log("name: a, kernel: true, lookback: 1m"), "kernelLog.lookback"),
         (&log("name: a, journal: {unit: a, identifier: b}"), "needs exactly one of unit, identifier"),
-        (&log("name: kubelet, file: /a"), r#"another log or check is named "kubelet""#),
         (&log("name: a, file: /a, rules: []}, {name: a, file: /b"), "logs[1].name: another log"),
         (&with_rule("reason: A"), r#"the key "pattern" is missing"#),
         (&with_rule("reason: Pool empty, pattern: a"), "is not a name such as DiskFailing"),
@@ -351,7 +353,7 @@ fn a_config_saved_another_way_gives_the_same_plan() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         fs::write(&file, bytes).unwrap();
-        assert_eq!(plan(&read(file.path()).unwrap()), plan(FULL));
+        assert_eq!(plan(read(file.path()).unwrap()), plan(FULL));
     }
 }
 
@@ -363,9 +365,9 @@ fn latin_1_is_harmless_in_a_comment_and_refused_in_a_value() {
         fs::write(&file, bytes.collect::<Vec<_>>()).unwrap();
         read(file.path()).unwrap()
     };
-    assert_eq!(plan(&saved_as_latin_1("# épuisé\n{}")), plan("{}"));
+    assert_eq!(plan(saved_as_latin_1("# épuisé\n{}")), plan("{}"));
     assert_eq!(
-        mistakes(&saved_as_latin_1(FULL)),
+        mistakes(saved_as_latin_1(FULL)),
         "c.yaml:11: logs[0].rules[0].pattern: holds bytes that are not UTF-8; save the file as UTF-8"
     );
 }
@@ -432,7 +434,7 @@ fn a_percentage_may_have_its_sign() {
         ))
     };
     assert_eq!(with("80%"), with("80"));
-    let check = Task::Check(Check::FileHandles { percent: 0.8 });
+    let check = check_with("fileHandles", 0.8);
     assert!(with("0.8%").probes.iter().any(|probe| probe.task == check));
 }
 
@@ -462,17 +464,16 @@ fn no_mistake_in_the_headers_shows_their_text() {
 #[test]
 fn a_first_config_with_mistakes_gives_way_to_the_last_good_one_or_to_the_defaults() {
     let first = |text: Result<&str, &str>, last_good: Option<&str>| {
-        let text = text.map(str::to_owned).map_err(str::to_owned);
-        let (plan, mistakes) = first_plan(
-            &text,
-            last_good.map(str::to_owned),
-            Path::new("c.yaml"),
-            &Context::default(),
+        let (text, last_good) = (
+            text.map(Into::into).map_err(str::to_owned),
+            last_good.map(Into::into),
         );
+        let (plan, refusals) =
+            crate::plan::Loader::default().load_what_works(Some(&text), last_good.as_ref());
         (
             rule(&plan, "PoolEmpty").is_some(),
-            plan.config_pending,
-            mistakes.is_some(),
+            plan.has_pending_source,
+            !refusals.is_empty(),
         )
     };
     assert_eq!(first(Ok("{}"), Some(FULL)), (false, false, false));
@@ -486,4 +487,25 @@ fn a_first_config_with_mistakes_gives_way_to_the_last_good_one_or_to_the_default
         first(Ok("gatse: []"), Some("lgos: []")),
         (false, true, true)
     );
+}
+
+#[test]
+fn a_replacement_character_in_a_valid_file_is_text() {
+    plan(&with_rule("reason: A, pattern: 'bad \u{fffd} byte'"));
+}
+
+#[test]
+fn a_users_log_reason_and_condition_run_beside_built_in_ones_of_their_names() {
+    let rules = "rules: [{reason: KubeletUnhealthy, condition: KubeletUnhealthy, pattern: a}]";
+    let plan = plan(&format!(
+        "logs: [{{name: kubelet, file: /a, {rules}}}, {{name: kernel, file: /b, {rules}}}]"
+    ));
+    let namesakes = plan
+        .rules
+        .iter()
+        .filter(|rule| rule.reason == "KubeletUnhealthy");
+    let detectors: Vec<_> = namesakes.map(|rule| &*rule.detector).collect();
+    assert_eq!(detectors, ["check:kubelet", "kubelet", "log:kernel"]);
+    assert_eq!(plan.logs.len(), 3);
+    assert!(plan.probes.iter().any(|probe| &*probe.name == "kubelet"));
 }

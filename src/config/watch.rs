@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use super::Text;
 use crate::host::{
     self,
     wait::{Changes, StopHandle, Waiter, Wake, stop_handle},
@@ -19,11 +20,11 @@ const MAX_DELAY: Duration = Duration::from_secs(1);
 const RESCAN: Duration = Duration::from_mins(1);
 
 /// Calls `changed` with the file's text, or why it cannot be read, whenever that differs from the
-/// last one, starting from `last`. A nudge on the stop_handle reads it at once, changed or not.
+/// last one, starting from `last`. A nudge on the handle reads it at once, changed or not.
 pub fn start(
     path: &Path,
-    mut last: Result<String, String>,
-    changed: impl Fn(Result<&str, &str>) + Send + 'static,
+    mut last: Result<Text, String>,
+    changed: impl Fn(&Result<Text, String>) + Send + 'static,
 ) -> io::Result<StopHandle> {
     let path = path::absolute(path)?;
     let (stop_handle, waiter) = stop_handle()?;
@@ -40,7 +41,7 @@ pub fn start(
                 };
                 let text = super::read(&path);
                 if text != last || wake == Wake::Nudged {
-                    changed(text.as_deref().map_err(String::as_str));
+                    changed(&text);
                     last = text;
                 }
                 wake = until_quiet(&waiter, &changes, &path, rescan);

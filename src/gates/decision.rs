@@ -88,7 +88,7 @@ pub struct Memory {
 #[derive(Clone, Copy, Debug)]
 struct TaintedPeriod {
     seen_at: Duration,
-    /// How long it had lasted before this process saw it.
+    /// How long the taint had been on before this process saw it.
     earlier: Duration,
     ordered_remove: bool,
 }

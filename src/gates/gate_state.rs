@@ -1,4 +1,4 @@
-//! One gate at work: judges its requirements, decides, and keeps its condition.
+//! One gate's state: judges its requirements, decides, and keeps its condition.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ pub struct GateState {
     leftovers: Leftovers,
 }
 
-/// A gate's life on one Node.
+/// What a gate has decided about one Node object.
 #[derive(Debug)]
 pub struct Run {
     memory: Memory,
@@ -71,7 +71,7 @@ impl GateState {
         self.gate = gate;
     }
 
-    /// Ends its life on the Node. What was polled at leisure is too old for the next one.
+    /// Resets the gate. Drops probe results from the 60 s interval, which may be stale.
     pub fn start_over(&mut self) {
         if !self.is_polling_closely() {
             self.answers.clear();
@@ -79,8 +79,8 @@ impl GateState {
         self.run = None;
     }
 
-    /// Its condition, for a gate that waits on it. A taint counts from when it is ordered, so
-    /// that gates rearm together, and a pretended one counts only in another dry run.
+    /// The status of this gate's condition, as `waiter` sees it. A taint counts from when it is
+    /// ordered, so that gates rearm together. A dry run's taint counts only in another dry run.
     pub fn status_for(&self, waiter: &Gate) -> Status {
         let Some(run) = &self.run else {
             return Status::Unknown;
@@ -100,7 +100,7 @@ impl GateState {
             .any(|taint| self.gate.taint.covers(taint))
     }
 
-    /// Forgets what was polled at leisure, once a taint has come that depends on it.
+    /// Drops probe results from the 60 s interval once the Node has the taint, since they may be stale.
     pub fn see(&mut self, node: &Node) {
         if self.is_tainted(node) && !self.is_polling_closely() {
             self.answers.clear();
@@ -113,7 +113,7 @@ impl GateState {
             self.leftovers = Leftovers::default();
         } else if let Some(node) = facts.node.filter(|_| self.run.is_none()) {
             let seen = self.situation(node, boot, None, None);
-            // A node that is a container has its host's uptime, but this is from its last boot.
+            // A node that is a container has its host's uptime, so the condition dates its boot.
             let last_change = (node.condition(&self.kind))
                 .and_then(|condition| condition.last_transition_time)
                 .filter(|change| seen.rebooted && *change < now.wall);
@@ -121,7 +121,7 @@ impl GateState {
                 self.leftovers = Leftovers::after_reboot(&self.gate, node, boot.began, last_change);
             }
         }
-        self.leftovers.see(facts, &self.answers);
+        self.leftovers.see(facts.pods, &self.answers);
     }
 
     /// How long until a heartbeat that a requirement rests on passes its `maxAge`.
@@ -136,7 +136,7 @@ impl GateState {
         self.gate.needs().into_iter().filter_map(left).min()
     }
 
-    /// Its item for [`annotation::MET_GATES`], if it rearms and is or has been met on this Node.
+    /// The item in [`annotation::MET_GATES`] of a gate that rearms and has been met on this Node.
     pub fn met_record(&self, node: &Node) -> Option<String> {
         let record = self.gate.rearms().then(|| self.gate.met_record())?;
         let is_met = (self.requirements.iter()).all(|view| view.state == Truth::Met);
@@ -203,13 +203,21 @@ impl GateState {
         if std::mem::replace(&mut run.condition.status, status) != status {
             run.condition.transition = now.wall;
         }
-        report::reason(decision.phase).clone_into(&mut run.condition.reason);
-        run.condition.message = one_line(&report::message(
+        let reason = report::reason(decision.phase);
+        let message = one_line(&report::message(
             gate,
             decision.phase,
             seen.tainted,
             &self.requirements,
         ));
+        if run.condition.reason != reason
+            || run.condition.message != message
+            || decision.order != Order::Keep
+        {
+            let (order, requirements) = (decision.order, seen.requirements);
+            tracing::debug!(gate = gate.name, reason, taint = ?order, ?requirements, "{message}");
+        }
+        (run.condition.reason, run.condition.message) = (reason.to_owned(), message);
         decision
     }
 
@@ -244,7 +252,7 @@ impl GateState {
         }
     }
 
-    /// While the Node is out of sight nothing is decided, but a lapse still restarts the clocks.
+    /// While the Node's watch is down nothing is decided, and `stableFor` and `failingFor` start again.
     pub fn pause(&mut self) {
         if let Some(run) = &mut self.run {
             run.memory.forget_streak();

@@ -17,31 +17,34 @@ use self::{
     decision::{Forced, Order},
     gate_state::GateState,
 };
-pub use self::{report::GateView, requirements::Facts};
+pub use self::{
+    report::{GateView, is_gate_condition},
+    requirements::Facts,
+};
+use crate::cap::Cap;
 use crate::model::{
     condition::Condition,
     event::Notice,
     gate::{Answer, Gate, Target},
-    node::{Node, Slot, SlotRequest, Taint, TaintChange, annotation, list_value},
+    node::{Node, Taint, TaintChange, annotation, list_value},
     plan::Probe,
     time::{Boot, Now},
 };
 
 #[derive(Debug, Default)]
 pub struct Gates {
-    /// Each comes after those that it waits on.
+    /// Each gate comes after the gates that it waits on.
     states: Vec<GateState>,
     node_uid: String,
     /// The gates whose `nodeSelector` leaves this node out.
     unselected: BTreeSet<String>,
-    slots: BTreeMap<String, Slot>,
     /// The override annotation as last read, so that a mistake in it is told once.
     last_override: Option<String>,
     /// The taints that are being removed because no gate wants them.
     retiring: Vec<Taint>,
     deadline: Option<Duration>,
     pub change: TaintChange,
-    pub slot_requests: BTreeMap<String, SlotRequest>,
+    pub cap: Cap,
 }
 
 impl Gates {
@@ -60,19 +63,6 @@ impl Gates {
         if let Some(state) = self.states.iter_mut().find(|state| state.gate.name == gate) {
             state.answers.retain(|(asked, _)| *asked != target);
             state.answers.push((target, answer));
-        }
-    }
-
-    /// Takes an answer about a slot, unless it is to a request that has since changed.
-    pub fn slot(&mut self, gate: String, slot: Slot) {
-        if self
-            .slot_requests
-            .get(&gate)
-            .is_some_and(|request| (*request == SlotRequest::Free) == (slot == Slot::Freed))
-        {
-            self.slots.insert(gate, slot);
-        } else {
-            self.slots.remove(&gate);
         }
     }
 
@@ -101,6 +91,12 @@ impl Gates {
                 now,
             );
             let state = &mut self.states[at];
+            for new in requirements
+                .iter()
+                .filter(|new| !state.requirements.contains(new))
+            {
+                tracing::debug!(gate = state.gate.name, state = ?new.state, "{}: {}", new.requirement, new.why);
+            }
             state.requirements = requirements;
             let name = &state.gate.name;
             let Some(node) = facts.node.filter(|_| !self.unselected.contains(name)) else {
@@ -111,7 +107,7 @@ impl Gates {
                 node,
                 boot,
                 overrides.get(name).copied(),
-                self.slots.get(name).copied(),
+                self.cap.slot(name),
             );
             let decision = state.decide(node, seen, &mut notices, now);
             let expiry = state.next_expiry(node, now).map(|left| now.uptime + left);
@@ -142,11 +138,11 @@ impl Gates {
                 .filter(|it| !node.spec.taints.contains(it));
             notices.extend(gone.map(report::retired));
             self.record_taints(node, boot);
-            self.request_slots(node, slots_wanted);
+            let claims = (self.cap).step(node, slots_wanted, !self.change.remove.is_empty());
+            self.annotate(node, annotation::SLOTS, claims);
         } else {
             // No slot is taken for a Node that may be gone, and one that is held is checked anew.
-            self.slot_requests.clear();
-            self.slots.clear();
+            self.cap = Cap::default();
         }
         notices
     }
@@ -156,7 +152,7 @@ impl Gates {
         let recreated = self.node_uid != node.metadata.uid;
         if recreated {
             self.node_uid.clone_from(&node.metadata.uid);
-            self.slots.clear();
+            self.cap.forget_answers();
         }
         self.unselected.clear();
         for state in &mut self.states {
@@ -164,7 +160,7 @@ impl Gates {
             let selected = state.gate.nodes.matches(&node.metadata.labels);
             if !selected {
                 self.unselected.insert(state.gate.name.clone());
-                // It is no longer polled.
+                // An unselected gate's probes are not polled, so their answers would go stale.
                 state.answers.clear();
             }
             if recreated || !selected {
@@ -258,45 +254,6 @@ impl Gates {
             annotation::ARMED_BOOT_ID,
             rearms.then(|| boot.id.clone()),
         );
-    }
-
-    /// The Node names a gate before its slot is taken and until it is freed, so a crash leaks none.
-    fn request_slots(&mut self, node: &Node, wanted: BTreeMap<String, (u32, Duration)>) {
-        let claimed = node.listed(annotation::SLOTS);
-        // A slot is freed after its taint, never with it.
-        let removing = !self.change.remove.is_empty();
-        let mut requests = BTreeMap::new();
-        for gate in claimed
-            .iter()
-            .filter(|gate| !removing && !wanted.contains_key(**gate))
-        {
-            requests.insert((*gate).to_owned(), SlotRequest::Free);
-        }
-        let kept = claimed
-            .iter()
-            .copied()
-            .filter(|gate| self.slots.get(*gate) != Some(&Slot::Freed));
-        let claims = list_value(kept.chain(wanted.keys().map(String::as_str)));
-        for (gate, (max_nodes, cooldown)) in wanted
-            .into_iter()
-            .filter(|(gate, _)| claimed.contains(gate.as_str()))
-        {
-            requests.insert(
-                gate,
-                SlotRequest::Take {
-                    node_uid: self.node_uid.clone(),
-                    max_nodes,
-                    cooldown,
-                },
-            );
-        }
-        self.slots.retain(|gate, _| {
-            requests
-                .get(gate)
-                .is_some_and(|request| self.slot_requests.get(gate) == Some(request))
-        });
-        self.slot_requests = requests;
-        self.annotate(node, annotation::SLOTS, claims);
     }
 
     fn annotate(&mut self, node: &Node, key: &str, value: Option<String>) {

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::requirements::Facts;
 use crate::model::{
     gate::{Answer, Gate, Need, Requirement, Target, Truth},
     node::{Node, NodeCondition},
     pod::Pod,
 };
 
-/// Times are compared once. Whatever changes in the agent's sight counts, so that a clock that
+/// Times are compared once. Whatever the agent sees change counts, so that a clock that
 /// is set after the boot cannot keep a gate closed.
 #[derive(Debug, Default)]
 pub struct Leftovers {
@@ -61,8 +60,8 @@ impl Leftovers {
         leftovers
     }
 
-    pub fn see(&mut self, facts: Facts, answers: &[(Target, Answer)]) {
-        if let Some(pods) = facts.pods {
+    pub fn see(&mut self, pods: Option<&[&Pod]>, answers: &[(Target, Answer)]) {
+        if let Some(pods) = pods {
             let ready = || pods.iter().filter(|pod| pod.ready);
             if let Some(moment) = self.pods_before.take() {
                 let old = ready().filter(|pod| pod.ready_since < Some(moment));

@@ -6,6 +6,7 @@ use super::decision::{Milestone, Phase};
 use crate::model::{
     event::Notice,
     gate::{Gate, Mode, Truth},
+    node::NodeCondition,
     node::{Taint, annotation},
     time::show_duration,
 };
@@ -44,6 +45,25 @@ pub fn reason(phase: Phase) -> &'static str {
         Phase::TimedOut => "TimedOut",
         Phase::Overridden => "Overridden",
     }
+}
+
+/// Whether one of the agent's conditions on a Node is a gate's. A rule may have a type like a gate's,
+/// such as `GatewayClosed`, so the reason counts too.
+pub fn is_gate_condition(condition: &NodeCondition) -> bool {
+    use Phase::{Failing, NoSlot, Open, Overridden, Stabilizing, TimedOut, Waiting};
+    let name = (condition.kind.strip_prefix("Gate")).and_then(|rest| rest.strip_suffix("Closed"));
+    let reasons = [
+        Open,
+        Failing,
+        NoSlot,
+        Waiting,
+        Stabilizing,
+        TimedOut,
+        Overridden,
+    ]
+    .map(reason);
+    name.is_some_and(|name| name.starts_with(|first: char| !first.is_ascii_lowercase()))
+        && (condition.reason.is_empty() || reasons.contains(&&*condition.reason))
 }
 
 /// Each requirement that does not hold, and why.

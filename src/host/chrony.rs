@@ -38,7 +38,7 @@ fn read_config(host: &Host, path: &str, address: &mut SocketAddr, files_left: &m
         return;
     };
     *files_left = left;
-    for line in host.read(path).unwrap_or_default().lines() {
+    for line in host.read_config(path).unwrap_or_default().lines() {
         let words: Vec<_> = line.split_whitespace().collect();
         let directive = words.first().map(|word| word.to_lowercase());
         let included = match (directive.as_deref(), words.get(1..).unwrap_or_default()) {

@@ -4,7 +4,10 @@ use std::{io::ErrorKind, path::Path, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request};
+use prost::Message;
 use tokio::net::UnixStream;
+
+use super::Failure;
 
 use crate::model::time::show_duration;
 
@@ -13,15 +16,12 @@ const VERSION: &str = "http://localhost/runtime.v1.RuntimeService/Version";
 const EMPTY_FRAME: [u8; 5] = [0; 5];
 const MAX_REPLY: usize = 4096;
 
-/// The text is the cause, without the socket's path.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
-    /// The runtime is stopped, hangs or answers with an error.
-    #[error("{0}")]
-    Unhealthy(String),
-    /// The fault is on our side, such as a missing permission. Repair nothing on this.
-    #[error("{0}")]
-    CannotAsk(String),
+#[derive(prost::Message)]
+struct VersionResponse {
+    #[prost(string, tag = "2")]
+    runtime_name: String,
+    #[prost(string, tag = "3")]
+    runtime_version: String,
 }
 
 impl From<h2::Error> for Failure {
@@ -71,7 +71,9 @@ async fn exchange(client: h2::client::SendRequest<Bytes>) -> Result<Vec<u8>, Fai
     grpc_status(&head.headers)?;
     let mut reply = Vec::new();
     while let Some(chunk) = body.data().await {
-        reply.extend_from_slice(&chunk?);
+        let chunk = chunk?;
+        body.flow_control().release_capacity(chunk.len())?;
+        reply.extend_from_slice(&chunk);
         if reply.len() > MAX_REPLY {
             return Err(Failure::Unhealthy("the answer is too long".to_owned()));
         }
@@ -91,21 +93,10 @@ fn grpc_status(headers: &HeaderMap) -> Result<(), Failure> {
     }
 }
 
-/// Reads fields 2 and 3 of a `VersionResponse`, whose fields are all strings.
 fn name_and_version(reply: &[u8]) -> Option<String> {
-    const NAME: u8 = 2 << 3 | 2;
-    const RELEASE: u8 = 3 << 3 | 2;
-    let mut rest = reply.get(EMPTY_FRAME.len()..)?;
-    let mut words = Vec::new();
-    // A length from 128 up takes more bytes. Such a text is of no use in a message.
-    while let [tag, length @ 0..128, tail @ ..] = rest {
-        let (text, tail) = tail.split_at_checked(usize::from(*length))?;
-        if matches!(*tag, NAME | RELEASE) {
-            words.push(String::from_utf8_lossy(text));
-        }
-        rest = tail;
-    }
-    (!words.is_empty()).then(|| words.join(" "))
+    let reply = VersionResponse::decode(reply.get(EMPTY_FRAME.len()..)?).ok()?;
+    let both = format!("{} {}", reply.runtime_name, reply.runtime_version);
+    Some(both.trim().to_owned()).filter(|both| !both.is_empty())
 }
 
 #[cfg(test)]

@@ -18,6 +18,10 @@ pub struct Detached {
 }
 
 impl Detached {
+    pub fn is_running(&self) -> bool {
+        self.running.strong_count() > 0
+    }
+
     /// Runs `call` on a thread of its own, and stops waiting for it after `deadline`.
     pub async fn run<T: Send + 'static>(
         &mut self,
@@ -25,7 +29,7 @@ impl Detached {
         call: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<T> {
         let timed_out = |cause: String| io::Error::new(io::ErrorKind::TimedOut, cause);
-        if self.running.strong_count() > 0 {
+        if self.is_running() {
             return Err(timed_out("an earlier attempt still hangs".to_owned()));
         }
         let running = Arc::new(());

@@ -36,3 +36,18 @@ impl Fixture {
         fs::write(self.path(path), content).unwrap();
     }
 }
+
+/// A whole line of `/proc/PID/stat`.
+pub fn stat_line(
+    pid: u32,
+    name: &str,
+    state: char,
+    parent: u32,
+    flags: u32,
+    start_time: u64,
+) -> String {
+    let rest = " 0".repeat(30);
+    format!(
+        "{pid} ({name}) {state} {parent} 1 1 0 -1 {flags} 0 0 0 0 0 0 0 0 20 0 1 0 {start_time}{rest}\n"
+    )
+}

@@ -1,31 +1,98 @@
 //! One HTTP GET, for health endpoints and the manifest URL.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, io, iter, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, Uri, uri::Scheme};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper_rustls::{ConfigBuilderExt, HttpsConnectorBuilder};
+use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use nix::libc::{EACCES, EADDRNOTAVAIL, EMFILE, ENFILE, ENOBUFS, ENOMEM, EPERM};
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 
+use super::{Failure, Host, detached::Detached};
 use crate::model::time::show_duration;
 
-/// Fetches `url` on a new connection. The error is the cause, without the URL.
+/// Where distributions keep their bundle of certificate authorities.
+const BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// These say that the agent could not ask, and nothing of the other end.
+const OWN_ERRORS: [i32; 7] = [
+    EMFILE,
+    ENFILE,
+    ENOMEM,
+    ENOBUFS,
+    EADDRNOTAVAIL,
+    EACCES,
+    EPERM,
+];
+
+/// The certificate authorities of the node and of the agent's image. They are loaded once.
+#[derive(Debug, Default)]
+pub struct Authorities {
+    loaded: Option<Arc<RootCertStore>>,
+    loading: Detached,
+}
+
+/// Fetches `url` on a new connection.
 pub async fn get(
+    host: &Host,
     url: &Uri,
     headers: &HeaderMap,
     timeout: Duration,
     max_body: usize,
-) -> Result<Response<Bytes>, String> {
-    tokio::time::timeout(timeout, fetch(url, headers, max_body))
+) -> Result<Response<Bytes>, Failure> {
+    let roots = if url.scheme() == Some(&Scheme::HTTPS) {
+        authorities(host, timeout)
+            .await
+            .map_err(Failure::CannotAsk)?
+    } else {
+        Arc::new(RootCertStore::empty())
+    };
+    tokio::time::timeout(timeout, fetch(url, headers, roots, max_body))
         .await
-        .map_err(|_| format!("no answer within {}", show_duration(timeout)))?
-        .map_err(|error| root_cause(&*error))
+        .map_err(|_| Failure::Unhealthy(format!("no answer within {}", show_duration(timeout))))?
+        .map_err(|error| classify(&*error))
+}
+
+async fn authorities(host: &Host, timeout: Duration) -> Result<Arc<RootCertStore>, String> {
+    let mut cached = host.cache.authorities.lock().await;
+    if let Some(roots) = &cached.loaded {
+        return Ok(roots.clone());
+    }
+    let host = host.clone();
+    let load = move || {
+        let mut roots = RootCertStore::empty();
+        let bundle = (BUNDLES.iter())
+            .find_map(|path| super::read_bytes(&host.resolve(path).ok()?, 8 << 20).ok());
+        roots.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(&bundle.unwrap_or_default()).flatten(),
+        );
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        roots
+    };
+    let roots = (cached.loading.run(timeout, load).await)
+        .map_err(|error| format!("cannot read the certificate authorities: {error}"))?;
+    if roots.is_empty() {
+        return Err(format!(
+            "the node has no certificate authorities, such as {}",
+            BUNDLES[0]
+        ));
+    }
+    Ok(cached.loaded.insert(roots.into()).clone())
 }
 
 async fn fetch(
     url: &Uri,
     headers: &HeaderMap,
+    roots: Arc<RootCertStore>,
     max_body: usize,
 ) -> Result<Response<Bytes>, Box<dyn Error + Send + Sync>> {
     #[expect(
@@ -34,13 +101,8 @@ async fn fetch(
     )]
     let provider = rustls::crypto::ring::default_provider();
     let tls = rustls::ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()?;
-    // An image without certificates must still speak plain HTTP.
-    let tls = if url.scheme() == Some(&Scheme::HTTPS) {
-        tls.with_native_roots()?
-    } else {
-        tls.with_root_certificates(rustls::RootCertStore::empty())
-    };
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
     let connector = HttpsConnectorBuilder::new()
         .with_tls_config(tls.with_no_client_auth())
         .https_or_http()
@@ -55,6 +117,21 @@ async fn fetch(
     let (head, body) = response.into_parts();
     let body = Limited::new(body, max_body).collect().await?;
     Ok(Response::from_parts(head, body.to_bytes()))
+}
+
+/// A name that does not resolve is no fault of the endpoint, and can be that of every node at once.
+fn classify(error: &(dyn Error + 'static)) -> Failure {
+    let is_ours = |error: &(dyn Error + 'static)| {
+        let code = error
+            .downcast_ref::<io::Error>()
+            .and_then(io::Error::raw_os_error);
+        code.is_some_and(|code| OWN_ERRORS.contains(&code)) || error.to_string() == "dns error"
+    };
+    if iter::successors(Some(error), |error| (*error).source()).any(is_ours) {
+        Failure::CannotAsk(root_cause(error))
+    } else {
+        Failure::Unhealthy(root_cause(error))
+    }
 }
 
 /// The innermost error of a chain, which is the one that says what went wrong.

@@ -4,6 +4,7 @@ pub mod cgroup;
 pub mod chrony;
 pub mod cri;
 pub mod detached;
+pub mod facts;
 #[cfg(test)]
 pub mod fixture;
 pub mod http;
@@ -16,12 +17,13 @@ pub mod systemd;
 pub mod wait;
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Component, Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -35,19 +37,45 @@ use crate::model::{
 
 /// The kernel's own limit on symlinks in one path.
 const MAX_SYMLINKS: usize = 40;
+const MAX_FILE: u64 = 1 << 20;
 
 /// The node's filesystem, as the agent sees it.
 #[derive(Clone, Debug)]
 pub struct Host {
     root: Arc<Path>,
-    kubelet_search: Arc<Mutex<kubelet::Search>>,
+    cache: Arc<Cache>,
+}
+
+/// What is known of the node. Every clone of a [`Host`] shares it, for the agent's whole life.
+#[derive(Debug, Default)]
+struct Cache {
+    facts: Mutex<Option<Arc<facts::NodeFacts>>>,
+    seen_this_boot: Mutex<BTreeSet<String>>,
+    kubelet_search: Mutex<kubelet::Search>,
+    last_survey: Mutex<Option<Arc<processes::Survey>>>,
+    authorities: tokio::sync::Mutex<http::Authorities>,
+}
+
+/// Why a daemon or an endpoint gave no answer. The text is the cause, without the address.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// It is stopped, hangs or answers with an error.
+    #[error("{0}")]
+    Unhealthy(String),
+    /// The trouble is the agent's own, such as a lack of descriptors. Taint and repair nothing on this.
+    #[error("{0}")]
+    CannotAsk(String),
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Host {
     pub fn new(root: impl AsRef<Path>) -> Self {
         Self {
             root: root.as_ref().into(),
-            kubelet_search: Arc::default(),
+            cache: Arc::default(),
         }
     }
 
@@ -120,9 +148,15 @@ impl Host {
         }
     }
 
-    /// Reads one of the node's small text files, such as those in `/proc`.
+    /// Reads a small file of the kernel's.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<String> {
-        read_text(&self.resolve(path)?, 1 << 20)
+        read_text(&self.resolve(path)?, MAX_FILE)
+    }
+
+    /// Reads a small file that a person may have saved, as UTF-8 or as its byte-order mark says.
+    pub fn read_config(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        let bytes = read_bytes(&self.resolve(path)?, MAX_FILE)?;
+        Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
     }
 
     /// The time since the node booted.
@@ -177,7 +211,7 @@ pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     bytes_of(open(path)?, limit)
 }
 
-fn bytes_of(file: File, limit: u64) -> io::Result<Vec<u8>> {
+pub fn bytes_of(file: File, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let stated_size = file.metadata()?.len();
     if stated_size > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
@@ -187,17 +221,8 @@ fn bytes_of(file: File, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads a file of at most `limit` bytes as UTF-8, or as what its byte-order mark says.
 pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
-    text_of(open(path)?, limit)
-}
-
-/// As [`read_text`], for a file that is open already.
-pub fn text_of(file: File, limit: u64) -> io::Result<String> {
-    Ok(encoding_rs::UTF_8
-        .decode(&bytes_of(file, limit)?)
-        .0
-        .into_owned())
+    Ok(String::from_utf8_lossy(&read_bytes(path, limit)?).into_owned())
 }
 
 pub fn now() -> Now {

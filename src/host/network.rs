@@ -6,13 +6,15 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
 
 use super::Host;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the agent is not in the host's network namespace; its pod needs hostNetwork: true")]
+pub struct OutsideHostNetwork;
+
 /// Fails if the agent is known to be in another network namespace than the node's PID 1.
-pub fn require_hosts_namespace(host: &Host) -> Result<(), &'static str> {
+pub fn require_hosts_namespace(host: &Host) -> Result<(), OutsideHostNetwork> {
     let init = host.resolve("/proc/1").ok();
     match init.and_then(|init| same_link(&init).or_else(|| same_inode(&init))) {
-        Some(false) => {
-            Err("the agent is not in the host's network namespace; its pod needs hostNetwork: true")
-        }
+        Some(false) => Err(OutsideHostNetwork),
         _ => Ok(()),
     }
 }

@@ -1,44 +1,55 @@
-//! Walks over the processes in `/proc`, one at a time and in constant memory.
+//! The node's processes: one by its ID, or all of `/proc` in constant memory.
 
 use std::{
     fs::{self, File},
     io::{self, Read},
     path::Path,
+    sync::Arc,
+    time::Duration,
 };
 
-const PF_KTHREAD: u32 = 0x0020_0000;
+use nix::libc::{ESRCH, PF_KTHREAD};
+use procfs::FromRead;
+pub use procfs::process::Stat as ProcessStat;
 
-/// The few fields of `/proc/PID/stat` that a scan needs.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Process<'a> {
-    pub pid: u32,
-    pub name: &'a str,
-    pub state: char,
-    pub parent: u32,
-    pub group: i32,
-    pub in_kernel: bool,
-}
+use super::Host;
 
-impl<'a> Process<'a> {
-    fn parse(stat: &'a str) -> Option<Self> {
-        let (pid, rest) = stat.split_once(" (")?;
-        // A process picks its own name, brackets included.
-        let (name, rest) = rest.rsplit_once(") ")?;
-        let mut fields = rest.split_ascii_whitespace();
-        Some(Self {
-            pid: pid.parse().ok()?,
-            name,
-            state: fields.next()?.parse().ok()?,
-            parent: fields.next()?.parse().ok()?,
-            group: fields.next()?.parse().ok()?,
-            in_kernel: fields.nth(3)?.parse::<u32>().ok()? & PF_KTHREAD != 0,
-        })
+/// A scan is the one cost that grows with the node's load.
+pub const MIN_SCAN_INTERVAL: Duration = Duration::from_mins(2);
+pub const MAX_BLOCKED: u32 = 256;
+/// Checks that run within this time of each other share a scan.
+const SHARED_FOR: Duration = Duration::from_secs(10);
+/// `USER_HZ` is 100 on every architecture that Kubernetes runs on.
+const TICK_MILLIS: u64 = 10;
+
+/// Nothing if the task has gone. A thread's ID works as a process's does.
+pub fn stat(host: &Host, pid: u32) -> io::Result<Option<ProcessStat>> {
+    match host.read(format!("/proc/{pid}/stat")) {
+        Ok(stat) => (parse(stat.as_bytes()).map(Some))
+            .ok_or_else(|| io::Error::other(format!("/proc/{pid}/stat is malformed"))),
+        Err(error) if error.raw_os_error() == Some(ESRCH) => Ok(None),
+        // With no `/proc` at all, nothing is known of any task.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            host.resolve("/proc")?.metadata().map(|_| None)
+        }
+        Err(error) => Err(error),
     }
 }
 
+/// procfs panics on a line that is cut right around the name.
+fn parse(line: &[u8]) -> Option<ProcessStat> {
+    let is_whole = line.first()?.is_ascii_digit() && line.trim_ascii_end().last()?.is_ascii_digit();
+    is_whole.then(|| ProcessStat::from_read(line))?.ok()
+}
+
+/// How long after boot it started.
+pub fn started(process: &ProcessStat) -> Duration {
+    Duration::from_millis(process.starttime.saturating_mul(TICK_MILLIS))
+}
+
 /// Shows `visit` each process below `proc`. One that ends meanwhile is passed over.
-pub fn scan(proc: &Path, mut visit: impl FnMut(&Process)) -> io::Result<()> {
-    let mut buffer = [0; 1024];
+pub fn scan(proc: &Path, mut visit: impl FnMut(&ProcessStat)) -> io::Result<()> {
+    let mut buffer = [0; 2048];
     for entry in fs::read_dir(proc)? {
         let name = entry?.file_name();
         if !name.as_encoded_bytes().iter().all(u8::is_ascii_digit) {
@@ -46,7 +57,7 @@ pub fn scan(proc: &Path, mut visit: impl FnMut(&Process)) -> io::Result<()> {
         }
         let stat = File::open(proc.join(name).join("stat"));
         if let Ok(length) = stat.and_then(|mut stat| stat.read(&mut buffer))
-            && let Some(process) = Process::parse(&String::from_utf8_lossy(&buffer[..length]))
+            && let Some(process) = parse(&buffer[..length])
         {
             visit(&process);
         }
@@ -54,33 +65,126 @@ pub fn scan(proc: &Path, mut visit: impl FnMut(&Process)) -> io::Result<()> {
     Ok(())
 }
 
+/// What one scan found of blocked processes and zombies.
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// The uptime of the scan.
+    pub time: Duration,
+    pub blocked_count: u32,
+    /// The first [`MAX_BLOCKED`] in state D, by PID and name.
+    pub blocked: Vec<(i32, String)>,
+    pub zombie_count: u32,
+    /// By majority vote: if one parent has most of the zombies, it is this one.
+    pub zombie_parent: i32,
+    parent_lead: u32,
+}
+
+/// A survey that is newer than `after`. It blocks.
+pub fn survey(host: &Host, after: Duration) -> io::Result<Arc<Survey>> {
+    let mut last = super::lock(&host.cache.last_survey);
+    let time = super::uptime();
+    if let Some(fresh) = (last.as_ref()).filter(|it| it.time > after && time < it.time + SHARED_FOR)
+    {
+        return Ok(fresh.clone());
+    }
+    let (mut survey, mut is_empty) = (
+        Survey {
+            time,
+            ..Survey::default()
+        },
+        true,
+    );
+    scan(&host.resolve("/proc")?, |process| {
+        is_empty = false;
+        survey.see(process);
+    })?;
+    if is_empty {
+        return Err(io::Error::other("it shows no process"));
+    }
+    Ok(last.insert(Arc::new(survey)).clone())
+}
+
+impl Survey {
+    fn see(&mut self, process: &ProcessStat) {
+        match process.state {
+            // Some drivers' threads idle in state D. The kernel's log reports those that hang.
+            'D' if process.flags & PF_KTHREAD.cast_unsigned() == 0 => {
+                self.blocked_count += 1;
+                if self.blocked_count <= MAX_BLOCKED {
+                    self.blocked.push((process.pid, process.comm.clone()));
+                }
+            }
+            'Z' => {
+                self.zombie_count += 1;
+                if self.parent_lead == 0 {
+                    self.zombie_parent = process.ppid;
+                }
+                if self.zombie_parent == process.ppid {
+                    self.parent_lead += 1;
+                } else {
+                    self.parent_lead -= 1;
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use std::os::unix::fs::symlink;
 
     use super::*;
+    use crate::host::fixture::{Fixture, stat_line};
 
     #[test]
-    fn the_real_proc_holds_this_process() {
-        let mut own = None;
+    fn the_real_proc_holds_this_process_and_this_thread() {
+        let mut parent = None;
         scan(Path::new("/proc"), |process| {
-            if process.pid == std::process::id() {
-                own = Some((process.parent, process.group, process.in_kernel));
+            if process.pid == nix::unistd::getpid().as_raw() {
+                parent = Some(process.ppid);
             }
         })
         .unwrap();
-        let parent = std::os::unix::process::parent_id();
-        assert_eq!(own, Some((parent, nix::unistd::getpgrp().as_raw(), false)));
+        assert_eq!(parent, Some(nix::unistd::getppid().as_raw()));
+        let thread = nix::unistd::gettid().as_raw().cast_unsigned();
+        let thread = stat(&Host::new("/"), thread).unwrap().unwrap();
+        assert_eq!(
+            thread.comm + "\n",
+            fs::read_to_string("/proc/thread-self/comm").unwrap()
+        );
     }
 
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #[test]
+    fn no_name_forges_the_fields_after_it_and_no_cut_of_the_line_panics() {
+        let line = stat_line(7, "a) Z 1 (b", 'S', 3, 0, 1);
+        let process = parse(line.as_bytes()).unwrap();
+        assert_eq!(
+            (&*process.comm, process.state, process.ppid),
+            ("a) Z 1 (b", 'S', 3)
+        );
+        assert!((0..40).all(|cut| parse(&line.as_bytes()[..cut]).is_none()));
+    }
 
-        #[test]
-        fn no_name_can_forge_the_fields_after_it(name in "[() DZ1\n\u{e9}]{0,15}") {
-            let stat = format!("7 ({name}) S 3 4 5 0 -1 64 0");
-            let process = Process::parse(&stat).unwrap();
-            prop_assert_eq!((process.name, process.state, process.parent), (&*name, 'S', 3));
+    #[test]
+    fn two_checks_share_a_scan_and_neither_gets_it_twice() {
+        let node = Fixture::with(&[("/proc/1/stat", &stat_line(1, "init", 'S', 0, 0, 1))]);
+        let time = |after| survey(&node.host, after).unwrap().time;
+        let first = time(Duration::ZERO);
+        assert!(time(Duration::ZERO) == first && time(first) > first);
+    }
+
+    #[test]
+    fn twenty_thousand_blocked_processes_are_counted_and_few_are_kept() {
+        let node = Fixture::with(&[("/model/stat", &stat_line(1, "job", 'D', 1, 0, 1))]);
+        // Links are far quicker to make than folders of files.
+        let (link, proc) = (node.path("/link"), node.path("/proc"));
+        symlink("../model", &link).unwrap();
+        fs::create_dir(&proc).unwrap();
+        for pid in 1..=20_000 {
+            fs::hard_link(&link, proc.join(pid.to_string())).unwrap();
         }
+        let found = survey(&node.host, Duration::ZERO).unwrap();
+        assert_eq!((found.blocked_count, found.blocked.len()), (20_000, 256));
     }
 }

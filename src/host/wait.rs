@@ -123,7 +123,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_waiter_wakes_for_a_nudge_and_then_for_the_dropped_leash() {
+    fn a_waiter_wakes_for_a_nudge_and_then_for_the_dropped_stop_handle() {
         let (stop_handle, waiter) = stop_handle().unwrap();
         assert_eq!(waiter.wait(None, Some(Duration::ZERO)), Wake::TimedOut);
         stop_handle.nudge();

@@ -6,16 +6,16 @@ use nix::libc::EIO;
 
 use super::{
     ID_PREFIX,
-    reasons::{READ_ONLY, XFS_SHUT_DOWN},
+    rules::storage::{READ_ONLY, XFS_SHUT_DOWN},
 };
 use crate::{
-    host::{Host, kubelet::Kubelet, mounts::mounts_of},
-    model::finding::{Finding, Verdict},
+    host::{Host, mounts::mounts_of},
+    model::finding::{Attribution, Finding, Verdict},
 };
 
 /// Gives a finding for each rule and folder. It can hang on a dead mount.
 pub fn look(host: &Host) -> io::Result<Vec<Finding>> {
-    let kubelet = Kubelet::discover(host);
+    let kubelet = &host.facts().kubelet;
     let mut findings = Vec::new();
     for dir in kubelet.own_dirs() {
         let status = host.resolve(&dir).and_then(|path| path.metadata());
@@ -41,8 +41,12 @@ pub fn look(host: &Host) -> io::Result<Vec<Finding>> {
                     Verdict::Ok
                 };
                 let message = format!("the filesystem of {} {fault}", dir.display());
-                let mut finding =
-                    Finding::new(&format!("{ID_PREFIX}{reason}").into(), verdict, message);
+                let mut finding = Finding::new(
+                    &format!("{ID_PREFIX}{reason}").into(),
+                    verdict,
+                    Attribution::NODE,
+                    message,
+                );
                 finding.subject.key.clone_from(&mount.number);
                 finding.subject.device = mount.device(host);
                 findings.push(finding);

@@ -11,7 +11,7 @@ use crate::host::cgroup;
 use crate::{
     kernel::kmsg::unescape,
     model::{
-        finding::{ContainerRef, Finding, Match, Subject, Verdict},
+        finding::{Attribution, ContainerRef, Finding, Match, Subject, Verdict},
         record::{MAX_LINE, Record},
         rule::RuleId,
         text::{one_line, show_bytes},
@@ -134,11 +134,18 @@ impl Oom {
         let report = report.filter(|report| report.pid == Some(kill.pid) || cause.is_none());
         let is_reported = report.is_some();
         let report = report.unwrap_or_default();
+        let is_pods_limit = report.limited.is_some();
         let process = unescape(kill.process).into_owned();
         let cause = report.cause.as_deref().or(cause).unwrap_or("out of memory");
         let finding = Finding {
             rule: rule.clone(),
             verdict: Verdict::Raised,
+            // Any pod can cause a kill, even one of a task outside it.
+            attribution: if is_pods_limit {
+                Attribution::WORKLOAD
+            } else {
+                Attribution::UNVERIFIED
+            },
             message: ["OOM killer ended ", &one_line(&process)].concat(),
             detail: Some([cause, ", ", &show_bytes(kill.resident), " resident"].concat()),
             subject: Subject {

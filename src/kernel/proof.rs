@@ -1,20 +1,25 @@
 //! Looks at the node for what a log line cannot say: whose task or device it is about.
 
-use std::{path::PathBuf, sync::mpsc, thread, time::Duration};
-
-use super::{
-    ID_PREFIX,
-    reasons::{IO_ERROR, NVME_FAILED, PROCESS_CRASHED, READ_ONLY, TASK_HUNG, XFS_SHUT_DOWN},
-    tasks::ProcessStat,
+use std::{
+    io,
+    path::PathBuf,
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::Duration,
 };
+
 use crate::{
     host::{
         self, Host, cgroup,
-        kubelet::Kubelet,
-        mounts::{Mount, mounts_of},
+        facts::NodeFacts,
+        mounts::{Mount, each_mount, mounts_of},
+        processes::{self, ProcessStat},
     },
     model::{
-        finding::{Match, Subject, Verdict},
+        finding::{Attribution, Finding, Match, Needs, Origin, Verdict},
         recheck::{Claim, OpenQuestion, Ownership, Recheck},
         record::Arrival,
     },
@@ -33,69 +38,59 @@ const DAEMONS: [&str; 9] = [
     "k3s-server",
     "k3s-agent",
 ];
-/// How long the first finding about a device waits to learn the node's folders.
+/// How long a finding about a device waits to learn the node's folders.
 const DISCOVERY_WAIT: Duration = Duration::from_secs(2);
 /// How far the log's clock may be behind the one that times a task's start.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 pub struct OwnershipCheck {
     host: Host,
-    /// Absent until they are found.
-    own_dirs: Option<Vec<PathBuf>>,
-    /// Finding the folders reads the node's disks, which may hang, so a thread does it.
-    discovered: mpsc::Receiver<Vec<PathBuf>>,
-    timeout: Duration,
+    /// A look at the node's folders that has not ended. It reads the node's disks, which may hang.
+    hung_look: Option<mpsc::Receiver<Arc<NodeFacts>>>,
     /// One reading of the mount table serves the whole backlog.
-    own_mounts: Option<Result<Vec<Mount>, String>>,
+    backlog_mounts: Option<Result<Vec<Mount>, String>>,
 }
 
 impl OwnershipCheck {
     pub fn new(host: Host) -> Self {
-        let (sender, discovered) = mpsc::channel();
-        let node = host.clone();
-        if let Err(error) = thread::Builder::new().spawn(move || sender.send(own_dirs(&node))) {
-            tracing::warn!("cannot look for the kubelet's and the runtime's folders: {error}");
-        }
         Self {
             host,
-            own_dirs: None,
-            discovered,
-            timeout: DISCOVERY_WAIT,
-            own_mounts: None,
+            hung_look: None,
+            backlog_mounts: None,
         }
     }
 
-    /// Adds to a built-in rule's finding what `/proc` and `/sys` prove. Others are left alone.
-    pub fn examine(&mut self, found: &mut Match) {
-        let Match { finding, position } = found;
-        let (subject, arrival) = (&mut finding.subject, position.arrival);
-        if finding.verdict != Verdict::Raised {
-            return;
-        }
-        let device = || subject.device.clone();
-        let claim = match finding.rule.strip_prefix(ID_PREFIX) {
-            Some(TASK_HUNG | PROCESS_CRASHED) => self.examine_task(subject, arrival),
-            Some(READ_ONLY | XFS_SHUT_DOWN) => device().map(|device| Claim::Filesystem { device }),
-            Some(IO_ERROR | NVME_FAILED) => device().map(|device| Claim::Disk { device }),
-            _ => None,
+    /// Looks in `/proc` and `/sys` for the proof that a finding needs, if it needs any.
+    pub fn examine(&mut self, Match { finding, position }: &mut Match) {
+        let device = || finding.subject.device.clone();
+        let claim = match finding.attribution.needs {
+            _ if finding.verdict != Verdict::Raised => None,
+            Needs::OwnTask => self.examine_task(finding, position.arrival),
+            Needs::OwnFilesystem => device().map(|device| Claim::Filesystem { device }),
+            Needs::OwnDisk => device().map(|device| Claim::Disk { device }),
+            Needs::Nothing | Needs::EventOnly => None,
         };
         let Some(claim) = claim else { return };
         let ownership = match &claim {
             Claim::Task { .. } => judge(&self.host, &claim),
             Claim::Filesystem { device } | Claim::Disk { device } => {
-                self.judge_device(&claim, device, arrival)
+                self.judge_device(&claim, device, position.arrival)
             }
         };
         match ownership {
-            Ok(Ownership::Nodes(recheck)) => (subject.unproven, subject.recheck) = (false, recheck),
+            Ok(Ownership::Nodes(recheck)) => {
+                (finding.attribution, finding.subject.recheck) = (Attribution::NODE, recheck);
+            }
             Ok(Ownership::Other) => {}
-            Err(cause) => subject.open_question = Some(Box::new(OpenQuestion { claim, cause })),
+            Err(cause) => {
+                finding.subject.open_question = Some(Box::new(OpenQuestion { claim, cause }));
+            }
         }
     }
 
     /// Names the task's container, and returns a claim if the task may be one of the daemons.
-    fn examine_task(&self, subject: &mut Subject, arrival: Arrival) -> Option<Claim> {
-        let (pid, name) = (subject.pid?, subject.process.clone()?);
+    fn examine_task(&self, finding: &mut Finding, arrival: Arrival) -> Option<Claim> {
+        let (pid, name) = (finding.subject.pid?, finding.subject.process.clone()?);
         let started_by = match arrival {
             Arrival::Live => u64::MAX,
             Arrival::Backlog { age } => {
@@ -104,9 +99,12 @@ impl OwnershipCheck {
             }
         };
         if let Ok(Some((_, cgroups))) = same_task(&self.host, pid, &name, started_by) {
-            subject.container = cgroups.iter().find_map(|path| cgroup::container(path));
+            finding.subject.container = cgroups.iter().find_map(|path| cgroup::container(path));
         }
-        (subject.unproven && DAEMONS.contains(&name.as_str())).then_some(Claim::Task {
+        if finding.subject.container.is_some() {
+            finding.attribution.origin = Origin::Workload;
+        }
+        DAEMONS.contains(&name.as_str()).then_some(Claim::Task {
             pid,
             name,
             started_by,
@@ -119,26 +117,78 @@ impl OwnershipCheck {
         device: &str,
         arrival: Arrival,
     ) -> Result<Ownership, String> {
-        if let Ok(dirs) = self.discovered.recv_timeout(self.timeout) {
-            (self.own_dirs, self.own_mounts) = (Some(dirs), None);
+        if arrival != Arrival::Live && self.backlog_mounts.is_none() {
+            self.backlog_mounts = self
+                .fresh_facts()
+                .map(|facts| own_mounts(&self.host, &facts.own_dirs));
         }
-        self.timeout = Duration::ZERO;
-        if arrival == Arrival::Live {
-            self.own_mounts = None;
+        if let Some(mounts) = self
+            .backlog_mounts
+            .as_ref()
+            .filter(|_| arrival != Arrival::Live)
+        {
+            return Ok(owner_of(
+                &self.host,
+                claim,
+                device,
+                mounts.as_ref().map_err(String::clone)?,
+            ));
         }
+        let host = self.host.clone();
+        let judge = |dirs: &[PathBuf]| {
+            Ok::<_, String>(owner_of(&host, claim, device, &own_mounts(&host, dirs)?))
+        };
+        let known = host.last_facts();
         let root = [PathBuf::from("/")];
-        let dirs = self.own_dirs.as_deref().unwrap_or(&root);
-        let mounts = (self.own_mounts).get_or_insert_with(|| own_mounts(&self.host, dirs));
-        match owner_of(
-            &self.host,
-            claim,
-            device,
-            mounts.as_ref().map_err(String::clone)?,
-        ) {
-            Ownership::Other if self.own_dirs.is_none() => {
+        let ownership = judge(known.as_ref().map_or(&root, |facts| &facts.own_dirs))?;
+        if ownership != Ownership::Other && known.is_some() {
+            return Ok(ownership);
+        }
+        // The kubelet may have started since, with a folder on this device.
+        match (self.fresh_facts(), &known) {
+            (Some(fresh), _) if known.as_ref() != Some(&fresh) => judge(&fresh.own_dirs),
+            (None, None) if ownership == Ownership::Other => {
                 Err("the kubelet's and the runtime's folders are not known yet".to_owned())
             }
-            ownership => Ok(ownership),
+            _ => Ok(ownership),
+        }
+    }
+
+    /// Waits for one look. While that hangs, later findings do not wait and no second look starts.
+    fn fresh_facts(&mut self) -> Option<Arc<NodeFacts>> {
+        if (self.hung_look.as_ref())
+            .is_some_and(|look| look.try_recv() == Err(mpsc::TryRecvError::Empty))
+        {
+            return None;
+        }
+        let ((sender, look), host) = (mpsc::channel(), self.host.clone());
+        thread::Builder::new()
+            .spawn(move || sender.send(host.facts()))
+            .ok()?;
+        let facts = look.recv_timeout(DISCOVERY_WAIT);
+        self.hung_look = (facts == Err(RecvTimeoutError::Timeout)).then_some(look);
+        facts.ok()
+    }
+}
+
+/// Whether the problem that asked for this re-check has ended. It reads `/proc` only.
+pub fn is_over(host: &Host, recheck: &Recheck) -> io::Result<bool> {
+    match recheck {
+        Recheck::TaskBlocked { pid, start_time } => {
+            let task = processes::stat(host, *pid)?;
+            Ok(!task.is_some_and(|task| task.state == 'D' && task.starttime == *start_time))
+        }
+        Recheck::Mounted {
+            mount_id,
+            other_mount_ids,
+            device,
+        } => {
+            let mut is_mounted = false;
+            each_mount(host, |mount, _| {
+                let is_listed = mount.id == *mount_id || other_mount_ids.contains(&mount.id);
+                is_mounted |= is_listed && mount.number == *device;
+            })?;
+            Ok(!is_mounted)
         }
     }
 }
@@ -152,17 +202,17 @@ pub fn judge(host: &Host, claim: &Claim) -> Result<Ownership, String> {
             started_by,
         } => Ok(match same_task(host, *pid, name, *started_by)? {
             Some((task, cgroups))
-                if task.blocked
+                if task.state == 'D'
                     && !cgroups.is_empty()
                     && cgroups.iter().all(|path| cgroup::is_nodes_own(path)) =>
             {
-                let (pid, start_time) = (*pid, task.start_time);
+                let (pid, start_time) = (*pid, task.starttime);
                 Ownership::Nodes(Some(Recheck::TaskBlocked { pid, start_time }))
             }
             _ => Ownership::Other,
         }),
         Claim::Filesystem { device } | Claim::Disk { device } => {
-            let mounts = own_mounts(host, &own_dirs(host))?;
+            let mounts = own_mounts(host, &host.facts().own_dirs)?;
             Ok(owner_of(host, claim, device, &mounts))
         }
     }
@@ -178,9 +228,9 @@ fn same_task(
     let cannot_read = |error| format!("cannot read /proc/{pid}: {error}");
     // Read before the task, whose name and age then vouch for them too.
     let cgroups = cgroup::of_task(host, pid);
-    let task = ProcessStat::read(host, pid).map_err(cannot_read)?;
+    let task = processes::stat(host, pid).map_err(cannot_read)?;
     let is_same = |task: &ProcessStat| {
-        task.name == name && task.started() <= Duration::from_millis(started_by)
+        task.comm == name && processes::started(task) <= Duration::from_millis(started_by)
     };
     let with_cgroups = |task| Ok((task, cgroups.map_err(cannot_read)?));
     task.filter(is_same).map(with_cgroups).transpose()
@@ -191,22 +241,22 @@ fn own_mounts(host: &Host, dirs: &[PathBuf]) -> Result<Vec<Mount>, String> {
 }
 
 fn owner_of(host: &Host, claim: &Claim, device: &str, mounts: &[Mount]) -> Ownership {
-    let proof = |mount: &Mount| {
-        if matches!(claim, Claim::Disk { .. }) {
-            return (mount.stack(host).iter().any(|lower| lower == device)).then_some(None);
-        }
-        (mount.device(host)? == device).then(|| {
-            Some(Recheck::Mounted {
-                mount_id: mount.id,
-                device: mount.number.clone(),
-            })
-        })
-    };
-    (mounts.iter().find_map(proof)).map_or(Ownership::Other, Ownership::Nodes)
-}
-
-/// The root, kubelet and runtime folders, and where those that are symlinks lead.
-fn own_dirs(host: &Host) -> Vec<PathBuf> {
-    let dirs = Kubelet::discover(host).own_dirs();
-    dirs.iter().map(|dir| host.real_path(dir)).collect()
+    if matches!(claim, Claim::Disk { .. }) {
+        let is_below = |mount: &Mount| mount.stack(host).iter().any(|lower| lower == device);
+        return if mounts.iter().any(is_below) {
+            Ownership::Nodes(None)
+        } else {
+            Ownership::Other
+        };
+    }
+    let mut on_device = mounts
+        .iter()
+        .filter(|mount| mount.device(host).as_deref() == Some(device));
+    on_device.next().map_or(Ownership::Other, |first| {
+        Ownership::Nodes(Some(Recheck::Mounted {
+            mount_id: first.id,
+            other_mount_ids: on_device.map(|mount| mount.id).collect(),
+            device: first.number.clone(),
+        }))
+    })
 }

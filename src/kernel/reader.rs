@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     oom::{self, Oom, Step},
-    reasons::{COMM, OOM_KILLING, REASONS, Reason},
+    rules::{self, Reason, memory::OOM_KILLING, tasks::COMM},
     wording::{Recognizer, Role, Sieve, not_at_start},
 };
 use crate::model::{finding::Match, record::Record, rule::RuleId};
@@ -59,16 +59,13 @@ impl Reader {
             let found = enabled.iter().find(|(reason, _)| *reason == name);
             found.map(|(_, rule)| RuleId::clone(rule))
         };
-        let wordings = REASONS.iter().flat_map(|reason| {
+        let wordings = rules::all().flat_map(|reason| {
             (reason.wordings.iter())
                 .map(move |wording| (Recognizer::new(wording), reason, rule(reason.name)))
         });
-        let mut sieve = Sieve::default();
         Self {
-            wordings: wordings
-                .inspect(|entry| sieve.add(entry.0.wording))
-                .collect(),
-            sieve,
+            wordings: wordings.collect(),
+            sieve: Sieve::new(rules::all().flat_map(|reason| reason.wordings)),
             comm: Recognizer::new(&COMM),
             oom: rule(OOM_KILLING).map(|rule| (rule, Oom::default())),
             held: None,
@@ -178,7 +175,7 @@ impl Reader {
             Role::OopsNumber | Role::Report => Some(Awaits::Task),
             Role::MachineCheck if is_recent(self.machine_check_detail) => return,
             Role::MachineCheck => Some(Awaits::Severity),
-            Role::Fault | Role::Unproven | Role::Recovery => None,
+            Role::Fault | Role::Recovery => None,
         };
         if reason.details_machine_check && awaits.is_none() {
             self.machine_check_detail = Some(now);
@@ -186,7 +183,7 @@ impl Reader {
         }
         if let Some(finding) = rule
             .as_ref()
-            .and_then(|rule| recognizer.finding(rule, record.text))
+            .and_then(|rule| recognizer.finding(rule, reason.attribution, record.text))
         {
             let position = record.position;
             self.emit(Match { finding, position }, awaits, out);

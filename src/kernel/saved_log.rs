@@ -6,7 +6,7 @@ use std::{
 };
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-use jiff::civil::{Date, DateTime};
+use jiff::civil::DateTime;
 use regex::{Captures, Regex};
 
 use crate::{
@@ -30,9 +30,6 @@ const PREFIX: &str = r"(?x)^
     )?
     (?<kernel> (?:[^\ ]+\ )?kernel:\ (?:\[\ *[0-9]+\.[0-9]+\]\ )? )?";
 
-/// How `dmesg --color=always` begins each line.
-const DMESG_GREEN: &str = "\x1b[32m";
-
 /// A clock that steps back by more than this has begun anew, as it does at a boot.
 const RESTART: Duration = Duration::from_mins(1);
 /// How much later than the last record the first one of a new clock counts.
@@ -53,7 +50,8 @@ pub struct SavedLog<R> {
 impl<R: Read> SavedLog<R> {
     pub fn new(input: R) -> Self {
         let decoded = DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
+            .encoding(Some(encoding_rs::UTF_8))
+            .bom_override(true)
             .strip_bom(true)
             .build(input);
         Self {
@@ -131,12 +129,15 @@ impl<R: Read> SavedLog<R> {
         if self.bytes.len() > MAX_LINE && !self.bytes.ends_with(b"\n") {
             self.input.skip_until(b'\n')?;
         }
-        let mut line = String::from_utf8_lossy(&self.bytes);
-        if line.starts_with(DMESG_GREEN) {
-            line = anstream::adapter::strip_str(&line).to_string().into();
-        }
+        // The reader gives UTF-8, so only the cut of a long line can leave half a character.
+        let line = self
+            .bytes
+            .utf8_chunks()
+            .next()
+            .map_or("", |whole| whole.valid());
+        let line = anstream::adapter::strip_str(line).to_string();
         let line = line.trim_end_matches(['\r', '\n']);
-        self.cut += u64::from(line.len() > MAX_LINE);
+        self.cut += u64::from(self.bytes.trim_ascii_end().len() > MAX_LINE);
         self.record
             .push_str(&line[..line.floor_char_boundary(MAX_LINE)]);
         Ok(true)
@@ -176,16 +177,9 @@ fn time(groups: &Captures) -> Option<Duration> {
 /// Reads `Mar  3 10:00:00`. A month in another language counts as January, so that times still
 /// compare within it.
 fn without_year(text: &str) -> Option<DateTime> {
-    const MONTHS: &str = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec";
-    const COMMON_YEAR: i16 = 2001;
-    let mut words = text.split_ascii_whitespace();
-    let name = words.next()?;
-    let month = MONTHS.split(' ').zip(1..).find(|month| month.0 == name);
-    let first = Date::new(COMMON_YEAR, month.map_or(1, |month| month.1), 1).ok()?;
-    // Counted in days, so that the 29th of February is a date too.
-    let days = words.next()?.parse::<u8>().ok()?.checked_sub(1)?;
-    let date = first
-        .checked_add(Duration::from_hours(24) * days.into())
-        .ok()?;
-    Some(date.to_datetime(words.next()?.parse().ok()?))
+    // In a common year, so that no day is missing between the 28th of February and March.
+    let parse =
+        |text: &str| DateTime::strptime("%Y %b %e %H:%M:%S%.f", format!("2001 {text}")).ok();
+    parse(&text.replace("Feb 29", "Mar 1"))
+        .or_else(|| parse(&format!("Jan {}", text.split_once(' ')?.1)))
 }

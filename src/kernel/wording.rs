@@ -1,15 +1,15 @@
 //! One way in which the kernel words a fault, and the finding that such a line gives.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, collections::BTreeSet};
 
-use memchr::memmem::Finder;
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
 use crate::host::cgroup;
 use crate::{
     kernel::kmsg::unescape,
     model::{
-        finding::{Finding, Subject, Verdict},
+        finding::{Attribution, Finding, Subject, Verdict},
         rule::RuleId,
         text::one_line,
     },
@@ -46,13 +46,14 @@ pub struct Wording {
     detail: &'static str,
     key: &'static str,
     pub role: Role,
+    /// In place of its reason's.
+    pub attribution: Option<Attribution>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Fault,
-    /// Gives an event, and no condition unless the ownership finds the subject to be the node's.
-    Unproven,
+
     Recovery,
     /// Shields a harmless line from the wordings after it.
     Harmless,
@@ -79,6 +80,7 @@ pub const fn after(lead: &'static str, text: &'static str, rest: &'static str) -
         detail: "",
         key: "$device$pid",
         role: Role::Fault,
+        attribution: None,
     }
 }
 
@@ -98,6 +100,11 @@ impl Wording {
         self
     }
 
+    pub const fn from(mut self, attribution: Attribution) -> Self {
+        self.attribution = Some(attribution);
+        self
+    }
+
     fn compile(&self, prefix: &str) -> Regex {
         let pattern = [prefix, self.lead, &regex::escape(self.text), self.rest].concat();
         let pattern = (PLACEHOLDERS.iter()).fold(pattern, |pattern, (name, meaning)| {
@@ -114,29 +121,36 @@ impl Wording {
 }
 
 /// Turns away at little cost the lines that hold no wording's text, which is nearly all.
-#[derive(Default)]
 pub struct Sieve {
     /// The first bytes of the texts that begin a line.
     heads: Vec<[u8; 4]>,
-    others: Vec<Finder<'static>>,
+    others: AhoCorasick,
 }
 
 impl Sieve {
-    pub fn add(&mut self, wording: &Wording) {
-        let text = wording.text.as_bytes();
-        match text.first_chunk().filter(|_| wording.lead.is_empty()) {
-            Some(head) if !self.heads.contains(head) => self.heads.push(*head),
-            None if self.others.iter().all(|known| known.needle() != text) => {
-                self.others.push(Finder::new(text));
-            }
-            _ => {}
+    pub fn new(wordings: impl Iterator<Item = &'static Wording>) -> Self {
+        let (mut heads, mut others) = (BTreeSet::new(), BTreeSet::new());
+        for Wording { lead, text, .. } in wordings {
+            match text.as_bytes().first_chunk().filter(|_| lead.is_empty()) {
+                Some(head) => heads.insert(*head),
+                None => others.insert(text),
+            };
+        }
+        // This kind of match has the vectorized search, and this automaton is the smallest.
+        let mut builder = AhoCorasick::builder();
+        builder
+            .match_kind(MatchKind::LeftmostFirst)
+            .kind(Some(AhoCorasickKind::ContiguousNFA));
+        Self {
+            heads: heads.into_iter().collect(),
+            others: builder.build(others).expect("a few constant texts"),
         }
     }
 
     pub fn passes(&self, line: &[u8]) -> bool {
         line.first_chunk()
             .is_some_and(|head| self.heads.contains(head))
-            || self.others.iter().any(|text| text.find(line).is_some())
+            || self.others.is_match(line)
     }
 }
 
@@ -170,11 +184,13 @@ impl Recognizer {
         Some(self.subject_of(&self.exact().captures(line.as_bytes())?))
     }
 
-    pub fn finding(&self, rule: &RuleId, line: &str) -> Option<Finding> {
+    /// `attribution` is that of the wording's reason.
+    pub fn finding(&self, rule: &RuleId, attribution: Attribution, line: &str) -> Option<Finding> {
         let groups = self.exact().captures(line.as_bytes())?;
         let fill = |template| Some(one_line(&expand(&groups, template)?));
         Some(Finding {
             rule: rule.clone(),
+            attribution: self.wording.attribution.unwrap_or(attribution),
             verdict: match self.wording.role {
                 Role::Recovery => Verdict::Ok,
                 _ => Verdict::Raised,
@@ -192,7 +208,6 @@ impl Recognizer {
             pid: expand(groups, "$pid").and_then(|pid| pid.parse().ok()),
             device: expand(groups, "$device"),
             container: expand(groups, "$cgroup").and_then(|path| cgroup::container(&path)),
-            unproven: self.wording.role == Role::Unproven,
             ..Subject::default()
         }
     }

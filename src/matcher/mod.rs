@@ -12,7 +12,7 @@ use regex::{RegexSet, RegexSetBuilder};
 use self::{explain::Hints, window::Window};
 use crate::kernel::{self, kmsg, task_names::TaskNames};
 use crate::model::{
-    finding::{Finding, Match, Verdict},
+    finding::{Attribution, Finding, Match, Verdict},
     record::Record,
     rule::RuleId,
     trigger::{Kind, Pattern, Trigger},
@@ -175,7 +175,7 @@ fn finding(trigger: &Trigger, text: &str) -> Finding {
         }
         _ => (Verdict::Raised, text.to_owned()),
     };
-    Finding::new(&trigger.rule, verdict, message)
+    Finding::new(&trigger.rule, verdict, Attribution::BY_CONFIG, message)
 }
 
 /// Triggers that one pass over a line decides.

@@ -46,8 +46,14 @@ fn every_trigger_that_matches_anywhere_gives_its_verdict() {
         &[raising("pool"), raising("absent"), clearing],
         &["the pool refilled now"],
     );
-    let expected = [Verdict::Raised, Verdict::Ok]
-        .map(|verdict| Finding::new(&"rule".into(), verdict, "the pool refilled now"));
+    let expected = [Verdict::Raised, Verdict::Ok].map(|verdict| {
+        Finding::new(
+            &"rule".into(),
+            verdict,
+            Attribution::BY_CONFIG,
+            "the pool refilled now",
+        )
+    });
     assert_eq!(found, expected);
 }
 

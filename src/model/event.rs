@@ -26,6 +26,15 @@ pub struct EventPod {
     pub uid: String,
 }
 
+/// Whom an event's message names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Blame {
+    /// Its namespace and name.
+    pub workload: Option<(String, String)>,
+    pub pod_uid: Option<String>,
+    pub process: Option<String>,
+}
+
 /// Something to say about the agent or a gate, which is an event but not a problem.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {

@@ -12,6 +12,7 @@ use super::{
 pub struct Finding {
     pub rule: RuleId,
     pub verdict: Verdict,
+    pub attribution: Attribution,
     /// What happened. If the subject is in a pod, its name is appended as " in container ...".
     pub message: String,
     /// Figures and causes, which follow the message and the pod's name after a colon.
@@ -20,9 +21,15 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// A finding about the node as a whole.
-    pub fn new(rule: &RuleId, verdict: Verdict, message: impl Into<String>) -> Self {
+    /// A finding with no subject.
+    pub fn new(
+        rule: &RuleId,
+        verdict: Verdict,
+        attribution: Attribution,
+        message: impl Into<String>,
+    ) -> Self {
         Self {
+            attribution,
             rule: rule.clone(),
             verdict,
             message: message.into(),
@@ -31,10 +38,75 @@ impl Finding {
         }
     }
 
+    /// Whether it may raise a condition. Otherwise it gives an event only.
+    pub fn can_raise(&self) -> bool {
+        self.attribution.needs == Needs::Nothing
+    }
+
     /// What is left of it if a pod or a user may have made it up: an event, and no recovery.
     pub fn untrusted(mut self) -> Option<Self> {
-        self.subject.unproven = true;
+        self.attribution = Attribution::UNVERIFIED;
         (self.verdict == Verdict::Raised).then_some(self)
+    }
+}
+
+/// Whose fault a finding is, and what it lacks to raise a condition. A pod must not be able to
+/// get its node tainted, so every rule states both, and there is no default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attribution {
+    pub origin: Origin,
+    pub needs: Needs,
+}
+
+impl Attribution {
+    pub const NODE: Self = Self::new(Origin::Node, Needs::Nothing);
+    pub const WORKLOAD: Self = Self::new(Origin::Workload, Needs::EventOnly);
+    /// A pod or a user may have caused it, and nothing can show otherwise.
+    pub const UNVERIFIED: Self = Self::new(Origin::Unknown, Needs::EventOnly);
+    /// An operator's own rule or plugin, which raises its condition because the config says so.
+    pub const BY_CONFIG: Self = Self::new(Origin::Unknown, Needs::Nothing);
+    pub const IF_OWN_TASK: Self = Self::new(Origin::Unknown, Needs::OwnTask);
+    pub const IF_OWN_FILESYSTEM: Self = Self::new(Origin::Unknown, Needs::OwnFilesystem);
+    pub const IF_OWN_DISK: Self = Self::new(Origin::Unknown, Needs::OwnDisk);
+
+    pub const fn new(origin: Origin, needs: Needs) -> Self {
+        Self { origin, needs }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Node,
+    Workload,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Needs {
+    Nothing,
+    /// The task is one of the node's daemons, and is still blocked.
+    OwnTask,
+    /// The device holds the root, the kubelet's or the runtime's filesystem.
+    OwnFilesystem,
+    /// The device lies below one of those.
+    OwnDisk,
+    EventOnly,
+}
+
+impl Needs {
+    /// Whether a look at the node can supply it.
+    pub fn is_proof(self) -> bool {
+        matches!(self, Self::OwnTask | Self::OwnFilesystem | Self::OwnDisk)
+    }
+
+    pub fn why_no_condition(self) -> &'static str {
+        match self {
+            Self::Nothing => "no condition, since too few of its failures were the node's own",
+            Self::OwnTask => "no condition, since the task is not a blocked daemon of the node",
+            Self::OwnFilesystem => "no condition, since the filesystem is not the node's own",
+            Self::OwnDisk => "no condition, since the disk is not the node's own",
+            Self::EventOnly => "no condition, since it is no proven fault of the node",
+        }
     }
 }
 
@@ -58,9 +130,7 @@ pub struct Subject {
     pub pid: Option<u32>,
     pub device: Option<String>,
     pub container: Option<ContainerRef>,
-    /// Set while nothing proves that the task or device is the node's own. Such a finding gives
-    /// an event and no condition, so that a pod cannot get its node drained.
-    pub unproven: bool,
+
     /// How to learn that the problem is over.
     pub recheck: Option<Recheck>,
     /// Set if what could prove it was unreadable. Its condition is Unknown until that can be read.

@@ -71,11 +71,6 @@ impl Gate {
     }
 }
 
-/// Whether one of the agent's condition types is named as a gate's is.
-pub fn is_gate_condition(kind: &str) -> bool {
-    kind.starts_with("Gate") && kind.ends_with("Closed")
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GateTaint {
     pub key: String,

@@ -1,6 +1,6 @@
 //! What the edges tell the task that owns the state.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     event::Notice,
@@ -25,9 +25,7 @@ pub enum Input {
         log: Arc<str>,
         error: String,
     },
-    /// One poll's result. For each rule that it names it is the whole truth: a subject that was
-    /// raised before and is left out has recovered.
-    Polled(Vec<Finding>),
+    Polled(Poll),
     /// A re-check found that the problem which `rule` holds under `key` is over.
     Recovered {
         rule: RuleId,
@@ -87,4 +85,17 @@ pub struct LogBatch {
     pub cut: u64,
     /// Whether the backlog has been read to its end.
     pub caught_up: bool,
+}
+
+/// One run of a check or a plugin.
+#[derive(Debug, Default)]
+pub struct Poll {
+    /// For each rule that they name they are the whole truth: a subject that was raised before and
+    /// is left out has recovered.
+    pub findings: Vec<Finding>,
+    pub took: Duration,
+    /// Whether the check does not apply only because it found no kubelet.
+    pub lacks_kubelet: bool,
+    /// What it has seen for the first time in this boot.
+    pub seen: Vec<String>,
 }

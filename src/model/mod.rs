@@ -1,15 +1,19 @@
 //! The plain types that every other module speaks. Nothing here does I/O or imports the rest.
 
 pub mod budget;
-pub mod check;
+pub mod builtin_conditions;
+pub mod change;
+pub mod cluster_view;
 pub mod condition;
 pub mod event;
 pub mod finding;
 pub mod gate;
 pub mod input;
+pub mod integer;
 pub mod line_format;
 pub mod names;
 pub mod node;
+pub mod options;
 pub mod plan;
 pub mod plugin;
 pub mod pod;

@@ -3,9 +3,9 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    check::Check,
     gate::{Gate, Need, Target},
     line_format::LineFormat,
+    options::Options,
     plugin::Plugin,
     pod::PodSources,
     recheck::{Claim, Recheck},
@@ -19,33 +19,69 @@ pub struct Plan {
     pub conditions: Vec<ConditionSpec>,
     pub logs: Vec<Log>,
     pub probes: Vec<Probe>,
+    /// Each comes after the gates that it waits on.
+    pub gates: Vec<Gate>,
+    pub settings: Settings,
+    /// Set while a source has never loaded. What it may hold is not retired, and no gate acts.
+    pub has_pending_source: bool,
+}
+
+/// What the config says of the agent as a whole.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
     pub pods: PodSources,
     /// The text of its config file, if it has one. It can hold secrets.
     pub config_text: Arc<str>,
     /// Identifies that text, for `nodevigil_config_info`.
     pub config_hash: u64,
-    /// Each comes after the gates that it waits on.
-    pub gates: Vec<Gate>,
     /// Whether `/metrics` names namespaces and workloads to every client.
     pub workload_names: bool,
-    /// Set while these defaults stand in for a config that has never loaded. What that config
-    /// may hold is pending, not empty: nothing of it is retired.
-    pub config_pending: bool,
 }
 
-impl Plan {
-    /// Adds the detectors of `other`. A condition that both have keeps this plan's wording.
-    pub fn add_detectors(&mut self, other: Self) {
+/// What one source adds to the plan.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fragment {
+    pub rules: Vec<Rule>,
+    pub conditions: Vec<ConditionSpec>,
+    pub logs: Vec<Log>,
+    pub probes: Vec<Probe>,
+    pub gates: Vec<Gate>,
+}
+
+impl Fragment {
+    pub fn extend(&mut self, other: Self) {
         self.rules.extend(other.rules);
         self.logs.extend(other.logs);
         self.probes.extend(other.probes);
+        self.gates.extend(other.gates);
         for condition in other.conditions {
-            if !self.has_condition(&condition.kind) {
-                self.conditions.push(condition);
-            }
+            self.add_condition(condition);
         }
     }
 
+    /// A type that it has already keeps its wording.
+    pub fn add_condition(&mut self, condition: ConditionSpec) {
+        if !self.has_condition(&condition.kind) {
+            self.conditions.push(condition);
+        }
+    }
+
+    pub fn has_condition(&self, kind: &str) -> bool {
+        self.conditions.iter().any(|spec| spec.kind == kind)
+    }
+
+    pub fn prefix_conditions(&mut self, prefix: &str) {
+        let of_rules = self
+            .rules
+            .iter_mut()
+            .filter_map(|rule| rule.condition.as_mut());
+        for kind in of_rules.chain(self.conditions.iter_mut().map(|spec| spec.kind.to_mut())) {
+            kind.insert_str(0, prefix);
+        }
+    }
+}
+
+impl Plan {
     pub fn gates_need_pods(&self) -> bool {
         self.gates.iter().flat_map(Gate::needs).any(Need::is_pod)
     }
@@ -140,7 +176,11 @@ pub struct Probe {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Task {
-    Check(Check),
+    /// The host check of that name.
+    Check {
+        name: &'static str,
+        options: Options,
+    },
     Plugin(Plugin),
     /// Looks whether the problem that a rule holds under `key` is over.
     Recheck {

@@ -30,6 +30,8 @@ pub struct Pod {
     /// When the `Ready` condition last changed.
     pub ready_since: Option<Timestamp>,
     pub terminating: bool,
+    /// Its `deletionTimestamp`, by which its grace period ends.
+    pub deletion_deadline: Option<Timestamp>,
     pub phase: String,
     /// Those that run, and the last that ended under each name.
     pub containers: Vec<Container>,
@@ -54,6 +56,7 @@ pub struct Container {
     pub name: String,
     /// Without the runtime's prefix, as in a cgroup path.
     pub id: String,
+    pub is_running: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

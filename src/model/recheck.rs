@@ -8,8 +8,13 @@ use serde::{Deserialize, Serialize};
 pub enum Recheck {
     /// Over when the task has gone or runs again.
     TaskBlocked { pid: u32, start_time: u64 },
-    /// Over when this mount has ended. Mount IDs are soon reused, hence its `major:minor` too.
-    Mounted { mount_id: i32, device: String },
+    /// Over when these mounts have ended. Mount IDs are soon reused, hence the `major:minor` too.
+    Mounted {
+        mount_id: i32,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        other_mount_ids: Vec<i32>,
+        device: String,
+    },
 }
 
 /// What must hold for a logged problem to be the node's. It is part of the state file's format.

@@ -1,6 +1,6 @@
 //! What a finding means: its reason, how it counts and which condition it raises.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 /// The event source of every rule that names no other.
 pub const COMPONENT: &str = "nodevigil";
@@ -15,6 +15,8 @@ pub type RuleId = Arc<str>;
 )]
 pub struct Rule {
     pub id: RuleId,
+    /// For a user's log rule: tells it from its twins, whose IDs differ only in their position.
+    pub pattern_hash: Option<u64>,
     /// The log, check or plugin that feeds it, as `nodevigil_detector_up` and `disable` name it.
     pub detector: Arc<str>,
     pub reason: String,
@@ -46,6 +48,7 @@ impl Rule {
     pub fn new(id: &str, detector: &str, reason: &str) -> Self {
         Self {
             id: id.into(),
+            pattern_hash: None,
             detector: detector.into(),
             reason: reason.to_owned(),
             component: COMPONENT.to_owned(),
@@ -96,7 +99,17 @@ pub enum Initial {
 /// How a condition reads while nothing is wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConditionSpec {
-    pub kind: String,
-    pub healthy_reason: String,
-    pub healthy_message: String,
+    pub kind: Cow<'static, str>,
+    pub healthy_reason: Cow<'static, str>,
+    pub healthy_message: Cow<'static, str>,
+}
+
+impl ConditionSpec {
+    pub const fn fixed(kind: &'static str, reason: &'static str, message: &'static str) -> Self {
+        Self {
+            kind: Cow::Borrowed(kind),
+            healthy_reason: Cow::Borrowed(reason),
+            healthy_message: Cow::Borrowed(message),
+        }
+    }
 }

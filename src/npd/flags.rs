@@ -119,7 +119,7 @@ pub struct ExporterFlags {
     apiserver_wait_interval: Option<Duration>,
     #[arg(long, hide = true)]
     kube_api_qps: Option<f32>,
-    #[arg(long, hide = true, value_parser = pflag::integer)]
+    #[arg(long, hide = true, value_parser = crate::model::integer::parse)]
     kube_api_burst: Option<i64>,
     #[command(flatten)]
     logging: pflag::Logging,

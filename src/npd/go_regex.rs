@@ -336,9 +336,14 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
 
         #[test]
-        fn any_text_is_refused_or_compiles(pattern in r"[\[\]\\(){}?*^:,<>0-2PQEdipx\u{e9}-]{0,12}") {
-            if let Ok(translated) = translate(&pattern) {
-                prop_assert!(Regex::new(&translated).is_ok());
+        fn any_text_can_be_quoted_to_match_only_itself(text in r"[\[\]\\(){}?*^:,<>0-2PQEdipx\u{e9}-]{0,12}") {
+            // As a pattern it may be refused, and must not panic.
+            drop(translate(&text));
+            let escape = |letter: char| format!("{}{letter}", if letter.is_ascii_punctuation() { "\\" } else { "" });
+            let escaped: String = text.chars().map(escape).collect();
+            for quoted in [escaped, format!(r"\Q{}\E", text.replace('\\', r"\E\\\Q"))] {
+                let regex = Regex::new(&translate(&format!("^{quoted}$")).unwrap()).unwrap();
+                prop_assert!(regex.is_match(&text) && !regex.is_match(&format!("{text}x")), "{}", quoted);
             }
         }
     }

@@ -43,7 +43,7 @@ pub struct Flags {
     #[arg(long, value_name = "PATTERN")]
     revert_pattern: Option<String>,
     /// The total that is a problem
-    #[arg(long, default_value_t = 1, value_parser = pflag::integer)]
+    #[arg(long, default_value_t = 1, value_parser = crate::model::integer::parse)]
     count: i64,
     #[command(flatten)]
     logging: pflag::Logging,

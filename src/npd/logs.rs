@@ -5,7 +5,7 @@ use regex_syntax::hir::Look;
 use super::{go_regex, json::Json, monitor::Monitor};
 use crate::model::{
     line_format::LineFormat,
-    plan::{JournalFilter, Log, LogSource, Place, Plan},
+    plan::{Fragment, JournalFilter, Log, LogSource, Place},
     rule::Initial,
     trigger::{MAX_LINES, Trigger},
 };
@@ -13,7 +13,7 @@ use crate::model::{
 const KMSG: &str = "/dev/kmsg";
 const DEFAULT_LINES: usize = 10;
 
-pub fn read(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Plan, String> {
+pub fn read(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Fragment, String> {
     let mut log = read_log(root, name, warnings)?;
     // With nothing to read, nothing is known to be healthy.
     let initial = log.as_ref().map_or(Initial::Absent, |_| Initial::Healthy);
@@ -43,9 +43,9 @@ pub fn read(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Plan,
         if let Some(log) = log.as_mut().filter(|_| !monitor.is_undeclared(&rule)) {
             log.triggers.push(trigger);
         }
-        monitor.plan.rules.push(rule);
+        monitor.fragment.rules.push(rule);
     }
-    monitor.plan.logs.extend(log);
+    monitor.fragment.logs.extend(log);
     Ok(monitor.finish())
 }
 

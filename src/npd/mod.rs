@@ -21,26 +21,19 @@ use self::{
 };
 use crate::{
     config,
-    model::{plan::Plan, text::fingerprint},
+    model::{plan::Fragment, text::fingerprint},
+    plan::Refusal,
 };
 
 /// What node-problem-detector's files ask for.
 #[derive(Debug, Default)]
 pub struct Monitors {
-    pub plan: Plan,
+    pub fragment: Fragment,
+    /// Of all the files.
+    pub hash: u64,
     pub stats: Vec<stats::Settings>,
     /// What loads, and will not do what its author meant.
     pub warnings: Vec<String>,
-}
-
-/// Why the monitors cannot run.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("{0}")]
-    Unreadable(String),
-    /// A line for each file at fault, as `file:line: path: cause`.
-    #[error("{0}")]
-    Mistakes(String),
 }
 
 impl Monitors {
@@ -60,7 +53,7 @@ impl Monitors {
                 }
                 name = format!("{stem}-{twin}");
             }
-            mistakes.extend(monitors.add(*kind, &name, path, &text).err());
+            mistakes.extend(monitors.add(*kind, &name, path, &text.text).err());
             names.push(name);
         }
         if mistakes.is_empty() {
@@ -73,15 +66,13 @@ impl Monitors {
     fn add(&mut self, kind: Kind, name: &str, path: &Path, text: &str) -> Result<(), String> {
         let (root, warnings) = (Json::parse(path, text)?, &mut self.warnings);
         match kind {
-            Kind::Log => self.plan.add_detectors(logs::read(&root, name, warnings)?),
-            Kind::Plugin => self
-                .plan
-                .add_detectors(plugins::read(&root, name, warnings)?),
+            Kind::Log => self.fragment.extend(logs::read(&root, name, warnings)?),
+            Kind::Plugin => self.fragment.extend(plugins::read(&root, name, warnings)?),
             Kind::Stats => self
                 .stats
                 .push(stats::Settings::read(&root, path, warnings)?),
         }
-        self.plan.config_hash = fingerprint(&[&self.plan.config_hash.to_string(), text]);
+        self.hash = fingerprint(&[&self.hash.to_string(), text]);
         Ok(())
     }
 }

@@ -3,16 +3,16 @@
 use super::json::Json;
 use crate::model::{
     condition::KUBERNETES_TYPES,
-    plan::Plan,
+    plan::Fragment,
     rule::{ConditionSpec, Counting, Initial, Rule},
 };
 
 const MAX_RULES: usize = 1000;
 
-/// One file, on its way to becoming a plan.
+/// One file, on its way to becoming a fragment of the plan.
 pub struct Monitor<'a> {
     pub name: &'a str,
-    pub plan: Plan,
+    pub fragment: Fragment,
     pub warnings: &'a mut Vec<String>,
     source: String,
     in_metrics: bool,
@@ -26,26 +26,26 @@ impl<'a> Monitor<'a> {
         initial: Initial,
         warnings: &'a mut Vec<String>,
     ) -> Result<Self, String> {
-        let mut plan = Plan::default();
+        let mut fragment = Fragment::default();
         for item in root.field("conditions")?.items()? {
             let condition = ConditionSpec {
-                kind: item.field("type")?.text()?,
-                healthy_reason: item.field("reason")?.text()?,
-                healthy_message: item.field("message")?.text()?,
+                kind: item.field("type")?.text()?.into(),
+                healthy_reason: item.field("reason")?.text()?.into(),
+                healthy_message: item.field("message")?.text()?.into(),
             };
-            let kind = condition.kind.as_str();
+            let kind = &*condition.kind;
             if KUBERNETES_TYPES.contains(&kind) {
                 warnings.push(item.remark(format_args!("Kubernetes writes {kind} too")));
             }
             if kind.is_empty() {
                 warnings.push(item.remark("has no type, and is left out"));
-            } else if !plan.has_condition(kind) {
-                plan.conditions.push(condition);
+            } else if !fragment.has_condition(kind) {
+                fragment.conditions.push(condition);
             }
         }
         Ok(Self {
             name,
-            plan,
+            fragment,
             warnings,
             source: root.field("source")?.text()?,
             in_metrics: root.field("metricsReporting")?.flag()?.unwrap_or(true),
@@ -81,7 +81,7 @@ impl<'a> Monitor<'a> {
             condition.as_deref().unwrap_or_default()
         );
         let twins = self
-            .plan
+            .fragment
             .rules
             .iter()
             .filter(|rule| rule.id.starts_with(&stem))
@@ -109,25 +109,25 @@ impl<'a> Monitor<'a> {
 
     pub fn is_undeclared(&self, rule: &Rule) -> bool {
         let kind = rule.condition.as_deref();
-        kind.is_some_and(|kind| !self.plan.has_condition(kind))
+        kind.is_some_and(|kind| !self.fragment.has_condition(kind))
     }
 
     /// A condition shows only through a rule, so one that has none gets a silent one.
-    pub fn finish(mut self) -> Plan {
-        for ConditionSpec { kind, .. } in &self.plan.conditions {
-            let rules = &mut self.plan.rules;
+    pub fn finish(mut self) -> Fragment {
+        for ConditionSpec { kind, .. } in &self.fragment.conditions {
+            let rules = &mut self.fragment.rules;
             if !rules
                 .iter()
-                .any(|rule| rule.condition.as_ref() == Some(kind))
+                .any(|rule| rule.condition.as_deref() == Some(kind))
             {
                 rules.push(Rule {
-                    condition: Some(kind.clone()),
+                    condition: Some(kind.to_string()),
                     initial: self.initial,
                     in_metrics: false,
                     ..Rule::new(&format!("{}/{kind}", self.name), self.name, "")
                 });
             }
         }
-        self.plan
+        self.fragment
     }
 }

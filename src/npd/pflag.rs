@@ -10,7 +10,7 @@ use crate::model::time::parse_duration;
 #[derive(Debug, Args)]
 #[command(about = None, long_about = None)]
 pub struct Logging {
-    #[arg(long, short, hide = true, value_parser = integer)]
+    #[arg(long, short, hide = true, value_parser = crate::model::integer::parse)]
     v: Option<i64>,
     #[arg(long, hide = true)]
     vmodule: Option<String>,
@@ -92,26 +92,6 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     }
 }
 
-/// As Go writes one: `0x` is hexadecimal, `0b` binary, and `0o` or a leading zero octal.
-pub fn integer(text: &str) -> Result<i64, String> {
-    let lower = text.to_ascii_lowercase().replace('_', "");
-    let (sign, digits) = lower.split_at(usize::from(lower.starts_with(['-', '+'])));
-    let (radix, digits) = match digits.split_at_checked(2) {
-        Some(("0x", rest)) => (16, rest),
-        Some(("0b", rest)) => (2, rest),
-        Some(("0o", rest)) => (8, rest),
-        _ if digits.starts_with('0') => (8, digits),
-        _ => (10, digits),
-    };
-    i64::from_str_radix(&format!("{sign}{digits}"), radix)
-        .map_err(|_| format!("{text:?} is not a whole number"))
-}
-
-/// Zero and below turn a server off.
-pub fn port(text: &str) -> Result<u16, String> {
-    u16::try_from(integer(text)?.max(0)).map_err(|_| "the highest port is 65535".to_owned())
-}
-
 /// A negative one counts as zero.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = match text.strip_prefix('-') {
@@ -163,18 +143,6 @@ mod tests {
         let (kept, ignored) = rewrite(&command, words.split(' ').map(Into::into).collect());
         assert_eq!(kept, ["--vmodule=--odd", "--logtostderr", "-v=2", "-v3"]);
         assert_eq!(ignored, ["a", "false", "--v=4"]);
-    }
-
-    #[test]
-    fn integers_take_the_prefixes_of_go() {
-        let read = ["0", "10", "010", "0x1F", "0b11", "-0x2"].map(|text| integer(text).unwrap());
-        assert_eq!(read, [0, 10, 8, 31, 3, -2]);
-        assert!(
-            ["", "08", "1.0", "--1"]
-                .iter()
-                .all(|text| integer(text).is_err())
-        );
-        assert_eq!(port("-1"), Ok(0));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use super::{json::Json, monitor::Monitor};
 use crate::model::{
-    plan::{Plan, Probe, Task},
+    plan::{Fragment, Probe, Task},
     plugin::{Plugin, Pool},
     rule::Initial,
     time::show_duration,
@@ -20,7 +20,7 @@ struct Settings {
     initial: Initial,
 }
 
-pub fn read(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Plan, String> {
+pub fn read(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Fragment, String> {
     let plugin = root.field("plugin")?;
     if plugin.text()? != "custom" {
         return Err(plugin.remark("must be \"custom\""));
@@ -34,9 +34,9 @@ pub fn read(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Plan,
                 .field("condition")?
                 .remark("is not among the file's conditions"));
         }
-        let mut conditions = monitor.plan.conditions.iter();
-        let condition = conditions.find(|spec| Some(&spec.kind) == rule.condition.as_ref());
-        rule.unknown_reason = condition.map(|spec| spec.healthy_reason.clone());
+        let mut conditions = monitor.fragment.conditions.iter();
+        let condition = conditions.find(|spec| Some(&*spec.kind) == rule.condition.as_deref());
+        rule.unknown_reason = condition.map(|spec| spec.healthy_reason.to_string());
         rule.detector = format!("{name}/{}", rule.reason).into();
 
         let own_timeout = item.field("timeout")?;
@@ -69,10 +69,10 @@ pub fn read(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Plan,
             }),
         };
         monitor
-            .plan
+            .fragment
             .probes
             .extend((settings.concurrency > 0).then_some(probe));
-        monitor.plan.rules.push(rule);
+        monitor.fragment.rules.push(rule);
     }
     Ok(monitor.finish())
 }

@@ -192,7 +192,7 @@ impl Table {
 fn has_blocked_member(proc: &Path, group: Pid) -> bool {
     let mut found = false;
     let _ = processes::scan(proc, |process| {
-        found |= process.group == group.as_raw() && process.state == 'D';
+        found |= process.pgrp == group.as_raw() && process.state == 'D';
     });
     found
 }
@@ -229,15 +229,16 @@ impl Drop for Group {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::fixture::Fixture;
+    use crate::host::fixture::{Fixture, stat_line};
 
     #[test]
     fn a_killed_group_lingers_through_a_blocked_member_and_not_through_a_zombie() {
-        let node = Fixture::with(&[
-            ("/proc/11/stat", "11 (df) D 1 10 10 0 -1 0"),
-            ("/proc/21/stat", "21 (df) Z 1 20 20 0 -1 0"),
-        ]);
-        assert!(has_blocked_member(&node.path("/proc"), Pid::from_raw(10)));
-        assert!(!has_blocked_member(&node.path("/proc"), Pid::from_raw(20)));
+        for (state, group, lingers) in [('D', 1, true), ('Z', 1, false), ('D', 2, false)] {
+            let node = Fixture::with(&[("/proc/11/stat", &stat_line(11, "df", state, 1, 0, 1))]);
+            assert_eq!(
+                has_blocked_member(&node.path("/proc"), Pid::from_raw(group)),
+                lingers
+            );
+        }
     }
 }

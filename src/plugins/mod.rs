@@ -23,7 +23,7 @@ use self::children::{Children, StartError, Started, TIME_TO_DIE};
 use crate::{
     host::detached::Detached,
     model::{
-        finding::{Finding, Verdict},
+        finding::{Attribution, Finding, Verdict},
         plugin::{Plugin, Pool},
         text::one_line,
     },
@@ -99,7 +99,7 @@ impl Runner {
             };
             (Verdict::Unknown, message)
         });
-        Finding::new(&self.plugin.rule, verdict, message)
+        Finding::new(&self.plugin.rule, verdict, Attribution::BY_CONFIG, message)
     }
 
     async fn start_and_watch(&mut self) -> Result<(Verdict, String), StartError> {
@@ -145,8 +145,8 @@ async fn watch(plugin: &Plugin, started: Started) -> io::Result<(Verdict, String
     };
 
     let program = program(plugin);
-    let output = String::from_utf8_lossy(&output);
-    let output = output.trim_start_matches('\u{feff}').trim();
+    let (output, _) = encoding_rs::UTF_8.decode_with_bom_removal(&output);
+    let output = output.trim();
     let verdict = match ended {
         Some(Some(WaitStatus::Exited(_, 0))) => Verdict::Ok,
         Some(Some(WaitStatus::Exited(_, 1))) => Verdict::Raised,

@@ -65,7 +65,12 @@ async fn a_missing_program_is_unknown_until_it_is_there() {
     let mut plugin = script("a", "exit 0");
     plugin.command[0] = program.display().to_string();
     let mut runner = Plugins::new().unwrap().runner(&plugin);
-    let expected = Finding::new(&plugin.rule, Verdict::Unknown, START_FAILED);
+    let expected = Finding::new(
+        &plugin.rule,
+        Verdict::Unknown,
+        Attribution::BY_CONFIG,
+        START_FAILED,
+    );
     assert_eq!(runner.run().await, expected);
     std::os::unix::fs::symlink("/bin/sh", program).unwrap();
     assert_eq!(runner.run().await.verdict, Verdict::Ok);
@@ -201,7 +206,7 @@ async fn a_subreaper_leaves_no_zombies_and_loses_no_exit_status() {
     until(|| {
         let mut children = 0;
         processes::scan(Path::new("/proc"), |process| {
-            children += u32::from(process.parent == std::process::id());
+            children += u32::from(process.ppid.cast_unsigned() == std::process::id());
         })
         .unwrap();
         children == 0

@@ -86,6 +86,10 @@ impl Table {
         self.pods.values().map(Arc::as_ref)
     }
 
+    pub fn shared(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods.values()
+    }
+
     /// Follows a full snapshot. Of several pods with one name or UID, the first counts.
     pub fn replace(&mut self, snapshot: &[Arc<Pod>]) -> Operations {
         self.ready = true;

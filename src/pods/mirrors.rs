@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{merge::Table, reasons::Problem};
 use crate::model::{
-    finding::{Finding, Verdict},
+    finding::{Attribution, Finding, Verdict},
     pod::{Manifest, Mirror, Pod},
 };
 
@@ -173,7 +173,7 @@ impl Mirrors {
             .collect();
         if !self.decided.contains(&problem) {
             // This may be what was raised before the agent restarted, which must not clear.
-            let in_doubt = self.of(problem).any(|it| !it.finding.subject.unproven)
+            let in_doubt = self.of(problem).any(|it| it.finding.can_raise())
                 || (problem == Problem::MirrorStale
                     && self
                         .memory
@@ -245,7 +245,9 @@ impl Mirrors {
         event_only: bool,
     ) {
         let mut finding = problem.raised(&name, message);
-        finding.subject.unproven = event_only;
+        if event_only {
+            finding.attribution = Attribution::UNVERIFIED;
+        }
         let stop_time = mirror.map_or(Duration::ZERO, |mirror| mirror.stop_time);
         let suspect = Suspect {
             finding,

@@ -29,11 +29,12 @@ use self::{
 pub use self::{
     mirrors::MirrorMemory,
     placement::Placement,
-    reasons::plan,
+    reasons::fragment,
     slim::{Undecodable, decode},
     views::SourceStats,
 };
 use crate::model::{
+    cluster_view::ApiPods,
     finding::{ContainerRef, Finding, Verdict},
     pod::{Pod, PodInput, PodSources},
     time::Now,
@@ -206,6 +207,20 @@ impl Pods {
     /// The API's pods, unless they are not listed yet or may be out of date.
     pub fn api(&self) -> Option<impl Iterator<Item = &Pod>> {
         (self.watch == Watch::Up).then(|| self.table(Source::Api).pods())
+    }
+
+    /// Changes whenever [`Self::for_checks`] does.
+    pub fn api_version(&self) -> u64 {
+        self.counts[Source::Api as usize].iter().sum::<u64>() << 2 | self.watch as u64
+    }
+
+    pub fn for_checks(&self) -> ApiPods {
+        match self.watch {
+            Watch::Off => ApiPods::NotFollowed,
+            Watch::Starting => ApiPods::Awaited,
+            Watch::Down => ApiPods::WatchIsDown,
+            Watch::Up => ApiPods::Listed(self.table(Source::Api).shared().cloned().collect()),
+        }
     }
 
     pub fn locate(&self, container: &ContainerRef) -> Option<Placement> {

@@ -1,14 +1,14 @@
 //! The rules behind the `StaticPodProblem` condition.
 
 use crate::model::{
-    finding::{Finding, Verdict},
-    plan::Plan,
-    rule::{ConditionSpec, Initial, Rule},
+    builtin_conditions::STATIC_POD_PROBLEM,
+    finding::{Attribution, Finding, Verdict},
+    plan::Fragment,
+    rule::{Initial, Rule},
     text::one_line,
 };
 
 const DETECTOR: &str = "staticPods";
-const CONDITION: &str = "StaticPodProblem";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Problem {
@@ -50,7 +50,8 @@ impl Problem {
     /// A finding about no file or pod in particular.
     pub fn finding(self, verdict: Verdict, message: &str) -> Finding {
         let message = one_line(message);
-        Finding::new(&self.id().into(), verdict, message)
+        // Only the node's root can write its manifests.
+        Finding::new(&self.id().into(), verdict, Attribution::NODE, message)
     }
 
     pub fn raised(self, key: &str, message: &str) -> Finding {
@@ -61,20 +62,16 @@ impl Problem {
 }
 
 /// The static pod rules and their condition.
-pub fn plan() -> Plan {
+pub fn fragment() -> Fragment {
     let rule = |problem: Problem| Rule {
-        condition: (problem != Problem::Stray).then(|| CONDITION.to_owned()),
+        condition: (problem != Problem::Stray).then(|| STATIC_POD_PROBLEM.kind.to_string()),
         // Most nodes have no static pods, and should never show the condition.
         initial: Initial::Absent,
         ..Rule::new(&problem.id(), DETECTOR, problem.reason())
     };
-    Plan {
+    Fragment {
         rules: Problem::all().map(rule).collect(),
-        conditions: vec![ConditionSpec {
-            kind: CONDITION.to_owned(),
-            healthy_reason: "NoStaticPodProblem".to_owned(),
-            healthy_message: "static pod manifests have no known problem".to_owned(),
-        }],
-        ..Plan::default()
+        conditions: vec![STATIC_POD_PROBLEM.clone()],
+        ..Fragment::default()
     }
 }

@@ -109,6 +109,7 @@ fn slim(json: &str) -> Option<Pod> {
             .parse::<Timestamp>()
             .ok(),
         terminating: metadata.deletion_timestamp.is_some(),
+        deletion_deadline: (metadata.deletion_timestamp).and_then(|time| time.parse().ok()),
         phase: text(&status["phase"]).to_owned(),
         containers: containers(&status),
         mirror,
@@ -137,10 +138,15 @@ fn containers(status: &Value) -> Vec<Container> {
     let mut containers = Vec::new();
     for container in lists.iter().flat_map(|list| items(&status[list])) {
         for run in [container, &container["lastState"]["terminated"]] {
-            if let Some((_runtime, id)) = text(&run["containerID"]).split_once("://") {
+            let (_runtime, id) = text(&run["containerID"])
+                .split_once("://")
+                .unwrap_or_default();
+            let is_running = run["state"]["running"].is_object();
+            if is_running || !id.is_empty() {
                 containers.push(Container {
                     name: text(&container["name"]).to_owned(),
                     id: id.to_owned(),
+                    is_running,
                 });
             }
         }

@@ -3,6 +3,7 @@
 use std::{io, time::Duration};
 
 use tokio::{
+    sync::watch,
     task::{AbortHandle, JoinSet},
     time::{MissedTickBehavior, interval},
 };
@@ -11,10 +12,11 @@ mod requirement;
 
 use crate::{checks, kernel, plugins};
 use crate::{
-    host::{Host, detached::Detached},
+    host::{self, Host, detached::Detached},
     model::{
+        cluster_view::ClusterView,
         gate::Target,
-        input::{Input, Inputs},
+        input::{Input, Inputs, Poll},
         plan::{Probe, Task},
         recheck::{Claim, Recheck},
         rule::RuleId,
@@ -28,6 +30,8 @@ pub struct Scheduler {
     inputs: Inputs,
     plugins: plugins::Plugins,
     running: Vec<(Probe, AbortHandle)>,
+    /// What the checks read of the cluster.
+    pub cluster: watch::Sender<ClusterView>,
 }
 
 impl Scheduler {
@@ -37,10 +41,11 @@ impl Scheduler {
             inputs,
             plugins: plugins::Plugins::new()?,
             running: Vec::new(),
+            cluster: watch::Sender::default(),
         })
     }
 
-    /// Starts each new probe at once, stops those that are gone, and leaves the rest in their stride.
+    /// Starts each new probe at once, stops those that are gone, and leaves the rest on their schedule.
     pub fn run_only(&mut self, mut probes: Vec<Probe>, tasks: &mut JoinSet<()>) {
         self.running.retain(|(probe, task)| {
             let wanted = probes
@@ -53,7 +58,12 @@ impl Scheduler {
             wanted.is_some()
         });
         for probe in probes {
-            let runner = Runner::new(&probe.task, &self.host, &self.plugins).patient();
+            let runner = Runner::new(
+                &probe.task,
+                &self.host,
+                &self.plugins,
+                self.cluster.subscribe(),
+            );
             let task = tasks.spawn(repeat(runner, probe.interval, self.inputs.clone()));
             self.running.push((probe, task));
         }
@@ -64,7 +74,11 @@ async fn repeat(mut runner: Runner, every: Duration, inputs: Inputs) {
     let mut ticks = interval(every);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        ticks.tick().await;
+        tokio::select! {
+            biased;
+            _ = ticks.tick() => {}
+            () = runner.woken() => {}
+        }
         // Boxed, so that a probe at rest does not hold the memory of its largest run.
         if let Some(input) = Box::pin(runner.run()).await {
             let _ = inputs.send(input).await;
@@ -103,10 +117,19 @@ pub enum Runner {
 }
 
 impl Runner {
-    pub fn new(task: &Task, host: &Host, plugins: &plugins::Plugins) -> Self {
+    pub fn new(
+        task: &Task,
+        host: &Host,
+        plugins: &plugins::Plugins,
+        cluster: watch::Receiver<ClusterView>,
+    ) -> Self {
         let (host, call) = (host.clone(), Detached::default());
         match task.clone() {
-            Task::Check(check) => Self::Check(Box::new(checks::Runner::new(&check, &host))),
+            Task::Check { name, options } => {
+                let spec = checks::find(name).expect("a plan has only checks of the registry");
+                let cx = checks::CheckContext::new(&host, cluster);
+                Self::Check(Box::new(checks::Runner::new(spec, &options, cx)))
+            }
             Task::Plugin(plugin) => Self::Plugin(plugins.runner(&plugin)),
             Task::Recheck { rule, key, what } => Self::Recheck {
                 rule,
@@ -132,10 +155,11 @@ impl Runner {
         }
     }
 
-    fn patient(self) -> Self {
+    /// Ends when the probe asks to run before its interval is over.
+    async fn woken(&mut self) {
         match self {
-            Self::Check(check) => Self::Check(Box::new(check.patient())),
-            other => other,
+            Self::Check(check) => check.woken().await,
+            _ => std::future::pending().await,
         }
     }
 
@@ -143,7 +167,16 @@ impl Runner {
     pub async fn run(&mut self) -> Option<Input> {
         match self {
             Self::Check(check) => Some(Input::Polled(check.run().await)),
-            Self::Plugin(plugin) => Some(Input::Polled(vec![plugin.run().await])),
+            Self::Plugin(plugin) => {
+                let began = host::uptime();
+                let findings = vec![plugin.run().await];
+                let took = host::uptime().saturating_sub(began);
+                Some(Input::Polled(Poll {
+                    findings,
+                    took,
+                    ..Poll::default()
+                }))
+            }
             Self::Recheck {
                 rule,
                 key,

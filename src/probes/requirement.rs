@@ -9,7 +9,7 @@ use std::{
 use glob::{MatchOptions, Pattern};
 
 use crate::{
-    host::{Host, detached::Detached, http, is_absent},
+    host::{Failure, Host, detached::Detached, http, is_absent},
     model::gate::{Answer, Target},
 };
 
@@ -20,12 +20,13 @@ const EMPTY_AT_BOOT: [&str; 5] = ["/run", "/var/run", "/dev", "/proc", "/sys"];
 pub async fn look(target: &Target, host: &Host, call: &mut Detached) -> Answer {
     match target {
         Target::Http(url) => {
-            match http::get(url, &::http::HeaderMap::new(), DEADLINE, 1 << 20).await {
+            match http::get(host, url, &::http::HeaderMap::new(), DEADLINE, 1 << 20).await {
                 Ok(reply) => Answer::new(
                     reply.status().is_success(),
                     format!("it answers {}", reply.status()),
                 ),
-                Err(cause) => Answer::new(false, cause),
+                Err(Failure::Unhealthy(cause)) => Answer::new(false, cause),
+                Err(Failure::CannotAsk(cause)) => Answer::unknown(format!("cannot ask: {cause}")),
             }
         }
         Target::File(pattern) => {

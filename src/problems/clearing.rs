@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jiff::Timestamp;
 
-use super::{
-    Problems, Unsaved,
-    rule_state::{ActiveProblem, SourceHealth},
-};
+use super::{Problems, Unsaved, ledger::ActiveProblem, rule_state::RuleState};
 use crate::model::{
+    change::EndCause,
     condition::Status,
     event::Notice,
     node::{Node, annotation, list_value},
@@ -20,7 +18,7 @@ const MAX_CLEARED_LINES: usize = 64;
 /// What the Node knows of conditions that have ended in this boot.
 #[derive(Debug, Default)]
 pub struct Cleared {
-    /// The [`ActiveProblem::line`] of each hold that an operator has ended, oldest first.
+    /// The [`ActiveProblem::line`] of each problem that an operator has ended, oldest first.
     lines: VecDeque<u64>,
     /// Since when each of our conditions had been False when the agent started.
     false_since: BTreeMap<String, Timestamp>,
@@ -58,25 +56,29 @@ impl Cleared {
     }
 
     /// The Node keeps whole seconds and a file's lines have no times, so the hashes decide first.
-    fn covers(&self, kind: &str, hold: &ActiveProblem, now: Now) -> bool {
-        let logged = now.ago(now.uptime.saturating_sub(hold.last_seen));
+    fn covers(&self, kind: &str, problem: &ActiveProblem, now: Now) -> bool {
+        let logged = now.ago(now.uptime.saturating_sub(problem.last_seen));
         self.false_since.get(kind).is_some_and(|since| {
-            hold.line.is_some_and(|line| self.lines.contains(&line))
-                || (hold.replayed && logged < *since)
+            problem.line.is_some_and(|line| self.lines.contains(&line))
+                || (problem.replayed && logged < *since)
         })
     }
 }
 
 impl Problems {
-    /// Ends the holds of lines that the Node's later False has answered.
+    /// Ends the problems of lines that the Node's later False has answered.
     pub(super) fn drop_cleared(&mut self, now: Now) {
         let mut dropped = false;
-        for state in self.rules.values_mut() {
+        for (id, state) in &mut self.rules {
             let Some(kind) = &state.rule.condition else {
                 continue;
             };
-            let is_cleared = |hold: &mut ActiveProblem| self.cleared.covers(kind, hold, now);
-            if state.holds.extract_if(.., is_cleared).count() > 0 {
+            let is_cleared = |problem: &ActiveProblem| self.cleared.covers(kind, problem, now);
+            if !self
+                .ledger
+                .end(id, EndCause::ClearedOnNode, is_cleared)
+                .is_empty()
+            {
                 state.matches.clear();
                 dropped = true;
             }
@@ -86,25 +88,27 @@ impl Problems {
         }
     }
 
-    /// Tells in an event what came of the order. What a poll finds wrong right now stays.
+    /// Obeys `nodevigil.io/clear`, and tells the result in an event. What a poll still finds stays.
     pub fn clear(&mut self, kind: &str, now: Now) {
-        for state in self
-            .rules
-            .values_mut()
-            .filter(|state| state.rule.condition.as_deref() == Some(kind))
-        {
-            let blind = matches!(state.health, SourceHealth::Blind(_));
-            let ended = state.holds.extract_if(.., |hold| !hold.polled || blind);
-            for hold in ended.chain(state.unjudged.drain(..).map(|open| open.hold)) {
-                hold.line
-                    .into_iter()
-                    .for_each(|line| self.cleared.add(line));
+        let is_on_it = |state: &&mut RuleState| state.rule.condition.as_deref() == Some(kind);
+        for state in self.rules.values_mut().filter(is_on_it) {
+            let is_over = |problem: &ActiveProblem| !problem.polled || state.has_failed();
+            let ended = self
+                .ledger
+                .end(&state.rule.id, EndCause::ClearedByOperator, is_over);
+            let unjudged = state.unjudged.drain(..).map(|open| open.problem);
+            for line in ended
+                .into_iter()
+                .chain(unjudged)
+                .filter_map(|problem| problem.line)
+            {
+                self.cleared.add(line);
             }
             state.matches.clear();
         }
         self.refresh(kind, now);
         self.mark(Unsaved::Condition);
-        let refusal = if !self.specs.iter().any(|spec| spec.kind == kind) {
+        let refusal = if !self.by_kind.contains_key(kind) {
             Some("is not a problem that this agent detects")
         } else if self.status(kind) == Some(Status::True) {
             Some("stays True, since its check still fails")

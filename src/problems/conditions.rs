@@ -4,7 +4,10 @@ use std::fmt::Write;
 
 use jiff::Timestamp;
 
-use super::rule_state::{RuleState, SourceHealth};
+use super::{
+    ledger::Ledger,
+    rule_state::{RuleState, SourceHealth},
+};
 use crate::model::{condition::Status, rule::ConditionSpec};
 
 pub const NOT_CHECKED: &str = "NotCheckedYet";
@@ -22,26 +25,30 @@ pub enum Reading<'a> {
     NotApplicable,
 }
 
-/// True if any rule holds it, showing the one raised last; else Unknown if any cannot look.
+/// True if any rule has a problem, showing the one raised last; else Unknown if any cannot look.
 pub fn read<'a>(
     spec: &'a ConditionSpec,
     rules: impl Iterator<Item = &'a RuleState> + Clone,
+    ledger: &'a Ledger,
 ) -> Reading<'a> {
-    let holds = rules
-        .clone()
-        .flat_map(|state| state.showing().map(move |hold| (state, hold)));
-    if let Some((state, hold)) = holds.max_by_key(|(_, hold)| hold.order) {
-        let (reason, message) = (&state.rule.reason, &hold.message);
+    let problems = rules.clone().flat_map(|state| {
+        let shown = ledger
+            .of(&state.rule.id)
+            .iter()
+            .filter(|problem| state.shows(problem));
+        shown.map(move |problem| (state, problem))
+    });
+    if let Some((state, problem)) = problems.max_by_key(|(_, problem)| problem.order) {
         return Reading::Known {
             status: Status::True,
-            reason,
-            message,
-            since: Some(hold.raised),
+            reason: &state.rule.reason,
+            message: &problem.message,
+            since: Some(problem.raised),
         };
     }
     for state in rules.clone() {
         let cause = match &state.health {
-            SourceHealth::Blind(cause) => Some(cause),
+            SourceHealth::Failed(cause) => Some(cause),
             _ => state.unjudged.last().map(|open| &open.question.cause),
         };
         if let Some(message) = cause {
@@ -61,7 +68,7 @@ pub fn read<'a>(
     let healths: Vec<_> = rules.map(|state| &state.health).collect();
     if healths.contains(&&SourceHealth::Pending) {
         Reading::Pending
-    } else if healths.contains(&&SourceHealth::Clear) {
+    } else if healths.contains(&&SourceHealth::Working) {
         let (reason, message) = (&spec.healthy_reason, &spec.healthy_message);
         Reading::Known {
             status: Status::False,

@@ -3,16 +3,25 @@
 mod clearing;
 mod conditions;
 mod dedup;
-mod incidents;
+mod ledger;
+mod logged;
 mod outbox;
+mod polled;
+mod reports;
 mod rule_state;
 mod saved;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod twins;
 mod views;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 
@@ -21,12 +30,14 @@ use self::{
     clearing::Cleared,
     conditions::{NOT_CHECKED, Reading},
     dedup::IncidentDedup,
-    incidents::FROM_MOUNT_TABLE,
+    ledger::Ledger,
     outbox::Outbox,
+    reports::FROM_MOUNT_TABLE,
     rule_state::{RuleState, SourceHealth},
     tally::Tally,
 };
 use crate::model::{
+    change::{Change, EndCause},
     condition::{Condition, Status},
     plan::{LogSource, Place, Plan, Probe, Task},
     record::Cursor,
@@ -45,7 +56,10 @@ pub struct Problems {
     node_name: String,
     boot: Boot,
     specs: Vec<ConditionSpec>,
+    /// By condition type: its place in `specs`, and its rules.
+    by_kind: BTreeMap<String, (usize, Vec<RuleId>)>,
     rules: BTreeMap<RuleId, RuleState>,
+    ledger: Ledger,
     pub logs: BTreeMap<Arc<str>, LogProgress>,
     shown: BTreeMap<String, Condition>,
     /// The transition times that the state file gave.
@@ -53,11 +67,10 @@ pub struct Problems {
     /// What the state file holds for a config that is pending.
     dormant: Option<Saved>,
     pub cleared: Cleared,
-    episodes: IncidentDedup,
+    dedup: IncidentDedup,
     pub outbox: Outbox,
     pub tally: Tally,
-    /// Counts raises, so that the last one shows.
-    order: u64,
+    /// Until this uptime, a condition with no result is left out. After it, it is Unknown.
     first_results_due: Option<Duration>,
     pub unsaved: Unsaved,
 }
@@ -70,7 +83,7 @@ pub struct LogProgress {
     /// Whether the reader started from a saved cursor, which overrides `lookback`.
     resumed: bool,
     lookback: Duration,
-    /// Absent until its backlog is read or it has failed.
+    /// Absent until the log's backlog is read, or its reader has failed.
     health: Option<Result<(), String>>,
     pub lost: u64,
     pub cut: u64,
@@ -98,16 +111,17 @@ impl Problems {
             node_name: node_name.to_owned(),
             boot,
             specs: Vec::new(),
+            by_kind: BTreeMap::new(),
             rules: BTreeMap::new(),
+            ledger: Ledger::default(),
             logs: BTreeMap::new(),
             shown: BTreeMap::new(),
             restored: BTreeMap::new(),
             dormant: None,
             cleared: Cleared::default(),
-            episodes: IncidentDedup::default(),
+            dedup: IncidentDedup::default(),
             outbox: Outbox::new(delivers, Vec::new()),
             tally: Tally::default(),
-            order: 0,
             first_results_due: None,
             unsaved: Unsaved::Nothing,
         };
@@ -123,7 +137,7 @@ impl Problems {
         problems
     }
 
-    /// Moves to a new plan. A rule that keeps its ID keeps what it holds.
+    /// Moves to a new plan. A rule that is still there keeps its problems.
     pub fn configure(&mut self, plan: &Plan, now: Now) {
         self.take_plan(plan, now);
         if let Some(dormant) = self.dormant.take() {
@@ -134,7 +148,15 @@ impl Problems {
     }
 
     fn take_plan(&mut self, plan: &Plan, now: Now) {
-        let mut before = std::mem::take(&mut self.rules);
+        let earlier = (self.rules.iter()).map(|(id, state)| (id.clone(), state.rule.pattern_hash));
+        let heirs = twins::heirs(earlier, &plan.rules);
+        self.ledger.follow_rules(&heirs);
+        let mut before: BTreeMap<_, _> = (std::mem::take(&mut self.rules).into_iter())
+            .filter_map(|(id, state)| Some((heirs.get(&id)?, state)))
+            .collect();
+        self.by_kind = (plan.conditions.iter().enumerate())
+            .map(|(at, spec)| (spec.kind.to_string(), (at, Vec::new())))
+            .collect();
         for rule in &plan.rules {
             let mut state = before
                 .remove(&rule.id)
@@ -145,9 +167,16 @@ impl Problems {
                 self.tally.by_reason.entry(rule.reason.clone()).or_default();
             }
         }
+        for (id, state) in &self.rules {
+            let entry = (state.rule.condition.as_ref()).and_then(|kind| self.by_kind.get_mut(kind));
+            if let Some((_, rules)) = entry {
+                rules.push(id.clone());
+            }
+        }
+        let reasons: BTreeSet<_> = plan.rules.iter().map(|rule| &rule.reason).collect();
         self.tally
             .by_reason
-            .retain(|reason, _| plan.rules.iter().any(|rule| rule.reason == *reason));
+            .retain(|reason, _| reasons.contains(reason));
         self.logs
             .retain(|name, _| plan.logs.iter().any(|log| log.name == *name));
         for log in &plan.logs {
@@ -162,7 +191,7 @@ impl Problems {
             }
             progress.lookback = log.lookback;
         }
-        self.shown.retain(|kind, _| plan.has_condition(kind));
+        self.shown.retain(|kind, _| self.by_kind.contains_key(kind));
         self.specs.clone_from(&plan.conditions);
         self.first_results_due = Some(now.uptime + FIRST_RESULT_WAIT);
     }
@@ -175,7 +204,7 @@ impl Problems {
                 "cannot read a log, and will keep trying: {}",
                 one_line(error)
             );
-            self.set_health(log, &SourceHealth::Blind(error.to_owned()), now);
+            self.set_health(log, &SourceHealth::Failed(error.to_owned()), now);
         }
     }
 
@@ -187,7 +216,7 @@ impl Problems {
             .filter(|state| *state.rule.detector == *log)
         {
             changed |= state.health != *health && state.health != SourceHealth::NotApplicable;
-            state.mounts_are_fine &= *health != SourceHealth::Clear;
+            state.mounts_are_fine &= *health != SourceHealth::Working;
             state.set_health(health.clone());
         }
         if changed {
@@ -199,16 +228,31 @@ impl Problems {
     pub fn await_result(&mut self, rule: &str, now: Now) {
         let state = self.rules.get_mut(rule);
         if let Some(state) = state.filter(|it| it.health == SourceHealth::NotApplicable) {
-            (state.health, state.has_decided) = (SourceHealth::Pending, false);
+            (state.health, state.has_passed) = (SourceHealth::Pending, false);
             self.first_results_due = Some(now.uptime + FIRST_RESULT_WAIT);
         }
     }
 
-    pub fn recover(&mut self, rule: &str, key: &str, now: Now) {
-        if let Some(state) = self.rules.get_mut(rule) {
-            state.holds.retain(|hold| hold.key != key);
-            self.refresh_all(now);
+    /// Hands the ledger's changes to the events, the metrics and the log, and returns them.
+    pub fn publish(&mut self, now: Now) -> Vec<Change> {
+        let changes = self.ledger.take_changes();
+        for change in &changes {
+            match change {
+                Change::Reported(report) => {
+                    self.tally.count(report, now.uptime);
+                    self.outbox
+                        .push(report.event.clone(), report.blame.clone(), now.uptime);
+                }
+                // A poll that finds the same again has nothing to save.
+                Change::Repeated(_) => continue,
+                Change::Opened(problem) => tracing::debug!(?problem, "a problem has begun"),
+                Change::Ended(problem, cause) => {
+                    tracing::debug!(?problem, ?cause, "a problem has ended");
+                }
+            }
+            self.mark(Unsaved::Progress);
         }
+        changes
     }
 
     pub fn tick(&mut self, now: Now) {
@@ -216,8 +260,19 @@ impl Problems {
             .first_results_due
             .take_if(|until| *until <= now.uptime)
             .is_some();
-        for state in self.rules.values_mut() {
-            changed |= state.expire(now.uptime);
+        for (id, state) in self
+            .rules
+            .iter_mut()
+            .filter(|(_, it)| it.rule.clear_after.is_some())
+        {
+            let mut unjudged = std::mem::take(&mut state.unjudged);
+            let is_over = |problem: &_| state.expiry(problem) <= Some(now.uptime);
+            changed |= unjudged
+                .extract_if(.., |open| is_over(&open.problem))
+                .count()
+                > 0;
+            changed |= !self.ledger.end(id, EndCause::Expired, is_over).is_empty();
+            state.unjudged = unjudged;
         }
         if changed {
             self.refresh_all(now);
@@ -228,7 +283,14 @@ impl Problems {
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        let expiries = self.rules.values().filter_map(RuleState::next_expiry);
+        let expiring = self
+            .rules
+            .iter()
+            .filter(|(_, it)| it.rule.clear_after.is_some());
+        let expiries = expiring.flat_map(|(id, state)| {
+            let unjudged = state.unjudged.iter().map(|open| &open.problem);
+            (self.ledger.of(id).iter().chain(unjudged)).filter_map(|problem| state.expiry(problem))
+        });
         expiries
             .chain(self.first_results_due)
             .chain(self.outbox.next_deadline())
@@ -240,23 +302,23 @@ impl Problems {
     }
 
     fn rules_on(&self, kind: &str) -> impl Iterator<Item = &RuleState> + Clone {
-        self.rules
-            .values()
-            .filter(move |state| state.rule.condition.as_deref() == Some(kind))
+        let ids = self.by_kind.get(kind).map_or(&[][..], |(_, ids)| ids);
+        ids.iter().filter_map(|id| self.rules.get(id))
     }
 
     fn read<'a>(&'a self, kind: &'a str) -> Reading<'a> {
-        let spec = self.specs.iter().find(|spec| spec.kind == kind);
-        spec.map_or(Reading::NotApplicable, |spec| {
-            conditions::read(spec, self.rules_on(kind))
-        })
+        self.by_kind
+            .get(kind)
+            .map_or(Reading::NotApplicable, |(at, _)| {
+                conditions::read(&self.specs[*at], self.rules_on(kind), &self.ledger)
+            })
     }
 
     fn refresh_all(&mut self, now: Now) {
         for kind in self
             .specs
             .iter()
-            .map(|spec| spec.kind.clone())
+            .map(|spec| spec.kind.to_string())
             .collect::<Vec<_>>()
         {
             self.refresh(&kind, now);
@@ -326,15 +388,15 @@ impl Problems {
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
         self.specs
             .iter()
-            .filter_map(|spec| self.shown.get(&spec.kind))
+            .filter_map(|spec| self.shown.get(&*spec.kind))
     }
 
     /// The conditions that have no value yet, as opposed to not applying here.
     pub fn undecided(&self) -> Vec<String> {
-        let kinds = self.specs.iter().map(|spec| &spec.kind);
+        let kinds = self.specs.iter().map(|spec| &*spec.kind);
         kinds
             .filter(|kind| !self.shown.contains_key(*kind) && self.read(kind) == Reading::Pending)
-            .cloned()
+            .map(str::to_owned)
             .collect()
     }
 
@@ -351,8 +413,8 @@ impl Problems {
     pub fn status_for_gates(&self, kind: &str) -> Option<Status> {
         let has_looked = |state: &RuleState| match state.health {
             _ if !state.unjudged.is_empty() => false,
-            SourceHealth::Clear | SourceHealth::NotApplicable => true,
-            SourceHealth::Blind(_) => state.mounts_are_fine,
+            SourceHealth::Working | SourceHealth::NotApplicable => true,
+            SourceHealth::Failed(_) => state.mounts_are_fine,
             SourceHealth::Pending => false,
         };
         match self.status(kind)? {
@@ -361,13 +423,9 @@ impl Problems {
         }
     }
 
-    /// The status of the condition that a detector feeds, or nothing if it does not apply here.
-    pub fn status_of_detector(&self, detector: &str) -> Option<Status> {
-        let state = self
-            .rules
-            .values()
-            .find(|state| *state.rule.detector == *detector)?;
-        self.status(state.rule.condition.as_ref()?)
+    /// The condition type that a rule raises.
+    pub fn condition_of(&self, rule: &str) -> Option<&str> {
+        self.rules.get(rule)?.rule.condition.as_deref()
     }
 
     /// Whether every log's backlog has been read, or has proved unreadable.
@@ -376,31 +434,31 @@ impl Problems {
     }
 
     /// Whether a condition is True that no poll will clear.
-    pub fn holds_logged_problem(&self) -> bool {
-        let logged = |state: &&RuleState| self.logs.contains_key(&state.rule.detector);
-        self.rules
-            .values()
-            .filter(logged)
-            .any(|state| !state.holds.is_empty())
+    pub fn has_logged_problem(&self) -> bool {
+        let mut states = self
+            .ledger
+            .all()
+            .filter_map(|(rule, _)| self.rules.get(rule));
+        states.any(|state| self.logs.contains_key(&state.rule.detector))
     }
 
     /// What must be polled for the problems that logs have shown, or cannot show.
     pub fn probes(&self) -> impl Iterator<Item = Probe> {
         let questions = self.rules.iter().flat_map(|(rule, state)| {
             state.unjudged.iter().map(move |open| Probe {
-                name: format!("{rule}/{}/owner", open.hold.key).into(),
+                name: format!("{rule}/{}/owner", open.problem.key).into(),
                 interval: RECHECK_INTERVAL,
                 task: Task::Judge {
                     rule: rule.clone(),
-                    key: open.hold.key.clone(),
+                    key: open.problem.key.clone(),
                     claim: open.question.claim.clone(),
                 },
             })
         });
         let mut table_rules = self.rules.values().filter(|it| it.rule.in_mount_table);
         let needs_table = table_rules.any(|state| {
-            matches!(state.health, SourceHealth::Blind(_))
-                || (state.holds.iter()).any(|hold| hold.key.starts_with(FROM_MOUNT_TABLE))
+            let mut active = self.ledger.of(&state.rule.id).iter();
+            state.has_failed() || active.any(|problem| problem.key.starts_with(FROM_MOUNT_TABLE))
         });
         let table = needs_table.then(|| Probe {
             name: "mountTable".into(),
@@ -411,18 +469,16 @@ impl Problems {
     }
 
     fn rechecks(&self) -> impl Iterator<Item = Probe> {
-        self.rules.iter().flat_map(|(rule, state)| {
-            state.holds.iter().filter_map(move |hold| {
-                let task = Task::Recheck {
-                    rule: rule.clone(),
-                    key: hold.key.clone(),
-                    what: hold.recheck.clone()?,
-                };
-                Some(Probe {
-                    name: format!("{rule}/{}", hold.key).into(),
-                    interval: RECHECK_INTERVAL,
-                    task,
-                })
+        self.ledger.all().filter_map(|(rule, problem)| {
+            let task = Task::Recheck {
+                rule: rule.clone(),
+                key: problem.key.clone(),
+                what: problem.recheck.clone()?,
+            };
+            Some(Probe {
+                name: format!("{rule}/{}", problem.key).into(),
+                interval: RECHECK_INTERVAL,
+                task,
             })
         })
     }

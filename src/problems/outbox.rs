@@ -5,7 +5,11 @@ use std::{
     time::Duration,
 };
 
-use crate::model::{budget::Budget, event::Event, text::one_line};
+use crate::model::{
+    budget::Budget,
+    event::{Blame, Event},
+    text::one_line,
+};
 
 const PER_LANE: Budget = Budget::new(10, Duration::from_mins(1));
 /// How many workloads of one namespace have a budget of their own for a reason. The rest share one.
@@ -36,15 +40,6 @@ struct Lane {
 
 /// A reason, a namespace and a workload. An empty name stands for all that have no lane of their own.
 type LaneKey = (String, Option<(String, String)>);
-
-/// Whom an event's message names.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Blame {
-    /// Its namespace and name.
-    pub workload: Option<(String, String)>,
-    pub pod_uid: Option<String>,
-    pub process: Option<String>,
-}
 
 impl Lane {
     fn fold(&mut self, mut event: Event, blame: Blame) -> Event {

@@ -1,14 +1,20 @@
 //! What outlives the agent's process: the state file, and failing that, the Node's conditions.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     Problems,
     dedup::IncidentDedup,
+    ledger::ActiveProblem,
     outbox::Outbox,
-    rule_state::{ActiveProblem, RuleState, SourceHealth, Unjudged},
+    rule_state::{RuleState, SourceHealth, Unjudged},
+    twins,
 };
 use crate::{
     model::{
@@ -43,12 +49,22 @@ pub struct Saved {
     events: Vec<Event>,
     #[serde(default, skip_serializing_if = "MirrorMemory::is_empty")]
     pub mirrors: MirrorMemory,
+    /// What the checks have seen in this boot.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub seen: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct SavedRule {
-    holds: Vec<ActiveProblem>,
-    matches: Vec<Duration>,
+    #[serde(rename = "holds")]
+    problems: Vec<ActiveProblem>,
+    /// Those with no subject.
+    matches: VecDeque<Duration>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    subject_matches: BTreeMap<String, VecDeque<Duration>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pattern_hash: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unjudged: Vec<Unjudged>,
 }
@@ -92,19 +108,29 @@ impl Saved {
 
 impl Problems {
     pub fn save(&self) -> Saved {
-        let rules = self.rules.iter().filter(|(_, state)| {
-            !(state.holds.is_empty() && state.matches.is_empty() && state.unjudged.is_empty())
+        let has_state = |state: &RuleState| {
+            !(self.ledger.of(&state.rule.id).is_empty()
+                && state.matches.is_empty()
+                && state.unjudged.is_empty())
+        };
+        let families: BTreeSet<_> = (self.rules.values().filter(|state| has_state(state)))
+            .map(|state| twins::family(&state.rule.id))
+            .collect();
+        // A twin with no state is saved too, so that it is not taken for the heir of one that is removed.
+        let rules = self.rules.iter().filter(|(id, state)| {
+            has_state(state)
+                || (state.rule.pattern_hash.is_some() && families.contains(twins::family(id)))
         });
         let rules = rules.map(|(id, state)| {
-            let matches = state.matches.iter().copied().collect();
-            (
-                id.to_string(),
-                SavedRule {
-                    holds: state.holds.clone(),
-                    matches,
-                    unjudged: state.unjudged.clone(),
-                },
-            )
+            let mut subject_matches = state.matches.clone();
+            let rule = SavedRule {
+                problems: self.ledger.of(id).to_vec(),
+                matches: subject_matches.remove("").unwrap_or_default(),
+                subject_matches,
+                pattern_hash: state.rule.pattern_hash,
+                unjudged: state.unjudged.clone(),
+            };
+            (id.to_string(), rule)
         });
         let mut saved = Saved {
             version: FORMAT_VERSION,
@@ -112,7 +138,7 @@ impl Problems {
             boot_id: self.boot.id.clone(),
             conditions: self.conditions().cloned().collect(),
             rules: rules.collect(),
-            episodes: self.episodes.clone(),
+            episodes: self.dedup.clone(),
             cursors: self
                 .logs
                 .iter()
@@ -123,6 +149,7 @@ impl Problems {
                 .collect(),
             events: self.outbox.unsettled(),
             mirrors: MirrorMemory::default(),
+            seen: BTreeSet::new(),
         };
         if let Some(dormant) = &self.dormant {
             saved.fill_from(dormant.clone());
@@ -137,8 +164,8 @@ impl Problems {
         }
         self.outbox = Outbox::new(delivers, std::mem::take(&mut saved.events));
         if saved.boot_id == self.boot.id {
-            self.episodes = std::mem::take(&mut saved.episodes);
-            if plan.config_pending {
+            self.dedup = std::mem::take(&mut saved.episodes);
+            if plan.has_pending_source {
                 let mut dormant = saved.clone();
                 dormant
                     .rules
@@ -167,36 +194,44 @@ impl Problems {
                 (progress.cursor, progress.resumed) = (Some(cursor), true);
             }
         }
+        let earlier =
+            (saved.rules.iter()).map(|(id, rule)| (id.as_str().into(), rule.pattern_hash));
+        let heirs = twins::heirs(earlier, &plan.rules);
         for (id, rule) in saved.rules {
-            let Some(state) = self.rules.get_mut(id.as_str()) else {
+            let Some(state) = heirs.get(id.as_str()).and_then(|id| self.rules.get_mut(id)) else {
                 continue;
             };
             if same_boot {
-                (state.holds, state.matches) = (rule.holds, rule.matches.into());
-                state.unjudged = rule.unjudged;
+                (state.matches, state.unjudged) = (rule.subject_matches, rule.unjudged);
+                if !rule.matches.is_empty() {
+                    state.matches.insert(String::new(), rule.matches);
+                }
+                self.ledger.restore(&state.rule.id, rule.problems);
             } else if !state.rule.clear_on_reboot {
-                let carried = |hold| ActiveProblem {
+                let carried = |problem| ActiveProblem {
                     last_seen: now.uptime,
                     recheck: None,
-                    ..hold
+                    ..problem
                 };
-                state.holds = rule.holds.into_iter().map(carried).collect();
+                self.ledger.restore(
+                    &state.rule.id,
+                    rule.problems.into_iter().map(carried).collect(),
+                );
             }
-            self.order = state
-                .holds
-                .iter()
-                .map(|hold| hold.order)
-                .fold(self.order, u64::max);
         }
         for condition in saved.conditions {
-            let held = self
-                .rules_on(&condition.kind)
-                .any(|state| !state.holds.is_empty());
-            if plan.has_condition(&condition.kind) && (same_boot || held) {
+            if self.by_kind.contains_key(&condition.kind)
+                && (same_boot || self.has_problem(&condition.kind))
+            {
                 self.await_rules_on(&condition.kind);
                 self.shown.insert(condition.kind.clone(), condition);
             }
         }
+    }
+
+    fn has_problem(&self, kind: &str) -> bool {
+        self.rules_on(kind)
+            .any(|state| !self.ledger.of(&state.rule.id).is_empty())
     }
 
     /// A condition that has shown here stays until its rules say again whether it applies.
@@ -253,12 +288,9 @@ impl Problems {
         }
     }
 
-    /// Holds a True condition under the rule of its reason, unless that rule has had its own say.
+    /// Raises a True condition under the rule of its reason, unless that rule has its own result.
     fn inherit(&mut self, theirs: &NodeCondition, this_boot: bool, now: Now) -> bool {
-        if self
-            .rules_on(&theirs.kind)
-            .any(|state| !state.holds.is_empty())
-        {
+        if self.has_problem(&theirs.kind) {
             return true;
         }
         let candidates = self.rules.values_mut().filter(|state| {
@@ -267,14 +299,21 @@ impl Problems {
         });
         let heir = candidates
             .filter(|state| state.rule.reason == theirs.reason || state.rule.inherits)
-            .max_by_key(|state| (state.rule.reason == theirs.reason, state.has_decided));
-        let Some(heir) = heir.filter(|state| !state.has_decided) else {
+            .max_by_key(|state| {
+                (
+                    state.rule.reason == theirs.reason,
+                    state.has_judged(&theirs.message),
+                )
+            });
+        let Some(heir) = heir.filter(|state| !state.has_judged(&theirs.message)) else {
             return false;
         };
-        heir.raise(ActiveProblem {
+        heir.applies();
+        let problem = ActiveProblem {
             inherited: true,
             ..ActiveProblem::new("", theirs.message.clone(), 0, now)
-        });
+        };
+        self.ledger.raise(&heir.rule.id, problem);
         true
     }
 }

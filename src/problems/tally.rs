@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::model::event::Incident;
+use crate::model::{change::Report, event::Incident};
 
 const MAX_RECENT: usize = 200;
 const MAX_WORKLOAD_SERIES: usize = 200;
@@ -14,8 +14,7 @@ const WORKLOAD_SERIES_LIFE: Duration = Duration::from_hours(6);
 #[derive(Debug, Default)]
 pub struct Tally {
     pub recent: VecDeque<Incident>,
-    /// Whether someone takes each incident out of `recent`, so that none may be dropped.
-    pub keeps_all: bool,
+
     pub by_reason: BTreeMap<String, u64>,
     /// The sums of `by_workload` by reason, which no expiry lowers.
     pub of_workloads: BTreeMap<String, u64>,
@@ -24,8 +23,23 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn count(&mut self, report: &Report, now: Duration) {
+        let Some(incident) = &report.incident else {
+            return;
+        };
+        if let Some(count) =
+            (self.by_reason.get_mut(&incident.reason)).filter(|_| report.in_metrics)
+        {
+            *count += 1;
+        }
+        if let Some((namespace, workload)) = report.blame.workload.clone() {
+            self.count_workload([incident.reason.clone(), namespace, workload], now);
+        }
+        self.remember(incident.clone());
+    }
+
     pub fn remember(&mut self, incident: Incident) {
-        if self.recent.len() == MAX_RECENT && !self.keeps_all {
+        if self.recent.len() == MAX_RECENT {
             self.recent.pop_front();
         }
         self.recent.push_back(incident);

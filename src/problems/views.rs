@@ -1,6 +1,6 @@
 //! How the rules stand, for `/status` and the metrics.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Problems, rule_state::SourceHealth};
 use crate::model::condition::Status;
@@ -20,12 +20,27 @@ impl Problems {
                 && !self.logs.contains_key(&state.rule.detector)
             {
                 let error = detectors.entry(&state.rule.detector).or_default();
-                if let SourceHealth::Blind(cause) = &state.health {
+                if let SourceHealth::Failed(cause) = &state.health {
                     *error = Some(cause);
                 }
             }
         }
         detectors
+    }
+
+    pub fn note_duration(&mut self, rule: &str, took: Duration) {
+        if let Some(state) = self.rules.get_mut(rule) {
+            state.took = Some(took);
+        }
+    }
+
+    /// By check or plugin: how long its last run took.
+    pub fn durations(&self) -> BTreeMap<&str, Duration> {
+        let timed = self
+            .rules
+            .values()
+            .filter_map(|state| Some((&*state.rule.detector, state.took?)));
+        timed.collect()
     }
 
     /// For `problem_gauge`: by condition type and reason, whether that is what is wrong now.

@@ -32,7 +32,7 @@ pub fn render(state: &State, surroundings: &Surroundings, is_privileged: bool, n
     workloads(
         &mut scrape,
         state,
-        is_privileged || state.plan.workload_names,
+        is_privileged || state.plan.settings.workload_names,
         now,
     );
     detectors(&mut scrape, state);
@@ -118,6 +118,13 @@ fn workloads(scrape: &mut Scrape, state: &State, with_names: bool, now: Now) {
 }
 
 fn detectors(scrape: &mut Scrape, state: &State) {
+    scrape.gauge(
+        "nodevigil_check_duration_seconds",
+        "How long the last run of a check or plugin took.",
+    );
+    for (name, took) in state.problems.durations() {
+        scrape.add(&[("detector", name)], took.as_secs_f64());
+    }
     scrape.gauge(
         "nodevigil_detector_up",
         "Whether a log, check or plugin can look.",
@@ -222,7 +229,7 @@ fn agent(scrape: &mut Scrape, state: &State, surroundings: &Surroundings) {
     scrape.add(&[("result", "success")], state.reloads.succeeded as f64);
     scrape.gauge("nodevigil_config_info", "The hash of the config in use.");
     scrape.add(
-        &[("hash", &format!("{:016x}", state.plan.config_hash))],
+        &[("hash", &format!("{:016x}", state.plan.settings.config_hash))],
         1.0,
     );
     scrape.gauge("nodevigil_build_info", "The agent's version.");

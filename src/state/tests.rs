@@ -1,22 +1,19 @@
 //! What pods, problems and the Node do for each other.
 
-use std::path::Path;
-
 use serde_json::json;
 
 use super::*;
 use crate::{
-    config,
     host::fixture::Fixture,
     model::{
-        finding::{ContainerRef, Finding, Match, Verdict},
+        finding::{Attribution, ContainerRef, Finding, Match, Verdict},
         record::{Cursor, LogPosition},
     },
     pods::{decode, sources},
 };
 
 fn started(config: &str) -> State {
-    let plan = config::parse(config, Path::new("test"), &config::Context::default());
+    let plan = crate::plan::of_text(config);
     let context = RunContext {
         node_name: "node-a".to_owned(),
         boot: Boot {
@@ -41,7 +38,7 @@ fn wait_until(state: &mut State, second: u64) {
 
 fn finding(state: &State, reason: &str, verdict: Verdict) -> Finding {
     let rule = state.plan.rules.iter().find(|rule| rule.reason == reason);
-    Finding::new(&rule.unwrap().id, verdict, "it happened")
+    Finding::new(&rule.unwrap().id, verdict, Attribution::NODE, "it happened")
 }
 
 /// The kernel log's backlog, which ends at `position`.
@@ -133,18 +130,18 @@ fn progress_is_saved_once_a_second_and_a_condition_or_a_stop_at_once() {
     let mut state = started("pods: {api: false}");
     let hung = finding(&state, "TaskHung", Verdict::Raised);
     let steps = [
-        (1000, backlog(1, Vec::new()), Some(true)),
-        (1000, backlog(2, Vec::new()), None),
-        (1001, Input::Tick, Some(false)),
-        (1001, backlog(3, vec![hung]), Some(true)),
-        (1001, backlog(4, Vec::new()), None),
-        (1001, Input::Stopping, Some(false)),
-        (1001, Input::Tick, None),
+        (1000, backlog(1, Vec::new()), true),
+        (1000, backlog(2, Vec::new()), false),
+        (1001, Input::Tick, true),
+        (1001, backlog(3, vec![hung]), true),
+        (1001, backlog(4, Vec::new()), false),
+        (1001, Input::Stopping, true),
+        (1001, Input::Tick, false),
     ];
     for (at, (second, input, expected)) in steps.into_iter().enumerate() {
         state.step(input, Now::at(second));
         let saved = state.take_save(Now::at(second));
-        assert_eq!(saved.map(|(_, condition)| condition), expected, "step {at}");
+        assert_eq!(saved.is_some(), expected, "step {at}");
     }
 }
 
@@ -162,12 +159,15 @@ async fn a_missing_mirror_needs_a_healthy_kubelet_by_our_check_or_else_by_the_no
         let mut state = started("pods: {manifests: /pods}");
         for input in [
             Input::Pods(
-                sources::look_once(&state.plan.pods, "node-a", &host.host)
+                sources::look_once(&state.plan.settings.pods, "node-a", &host.host)
                     .await
                     .unwrap()
                     .remove(0),
             ),
-            Input::Polled(vec![finding(&state, "KubeletUnhealthy", check)]),
+            Input::Polled(Poll {
+                findings: vec![finding(&state, "KubeletUnhealthy", check)],
+                ..Poll::default()
+            }),
             node(ready),
             listed_pod(),
         ] {
@@ -187,18 +187,51 @@ async fn a_missing_mirror_needs_a_healthy_kubelet_by_our_check_or_else_by_the_no
 fn a_kubelet_that_is_not_found_is_absent_unless_one_has_registered_the_node() {
     for (version, is_expected) in [("", false), ("v1.34.1", true)] {
         let mut state = started("{}");
-        let mut absent = finding(&state, "KubeletUnhealthy", Verdict::NotApplicable);
-        absent.subject.key = NO_KUBELET.to_owned();
+        let findings = vec![finding(&state, "KubeletUnhealthy", Verdict::NotApplicable)];
         let node = json!({"status": {"nodeInfo": {"kubeletVersion": version}}});
         state.step(
             Input::Node(Some(Arc::new(serde_json::from_value(node).unwrap()))),
             Now::at(1000),
         );
-        state.step(Input::Polled(vec![absent]), Now::at(1000));
-        let check = Task::Check(Check::Kubelet {
-            address: None,
-            registered: is_expected,
-        });
-        assert!(state.probes().iter().any(|probe| probe.task == check));
+        state.step(
+            Input::Polled(Poll {
+                findings,
+                lacks_kubelet: true,
+                ..Poll::default()
+            }),
+            Now::at(1000),
+        );
+        assert_eq!(
+            state.problems.status("KubeletUnhealthy"),
+            is_expected.then_some(Status::Unknown)
+        );
+    }
+}
+
+#[test]
+fn what_a_check_has_seen_outlasts_a_restart_and_not_a_reboot() {
+    let mut state = started("{}");
+    let seen = vec!["default route".to_owned()];
+    state.step(
+        Input::Polled(Poll {
+            seen,
+            ..Poll::default()
+        }),
+        Now::at(1001),
+    );
+    let saved = state.take_save(Now::at(1001));
+    for (id, is_kept) in [("first", true), ("second", false)] {
+        let boot = Boot {
+            id: id.to_owned(),
+            ..state.boot.clone()
+        };
+        let context = RunContext {
+            node_name: "node-a".to_owned(),
+            boot,
+            reads_cluster: false,
+            sends_events: false,
+        };
+        let next = State::new(state.plan.clone(), context, saved.clone(), Now::at(1002));
+        assert_eq!(next.seen_this_boot.contains("default route"), is_kept);
     }
 }

@@ -159,6 +159,12 @@ fn recovers_from(code: u16) {
             ))
             .is_some()
     });
+    if code == 429 {
+        wait_until("a write to be tried again", || {
+            !proxy.waits("/status").is_empty()
+        });
+        assert!(!proxy.waits("/status").contains(&false));
+    }
     proxy.heal();
     scene.assert_recovered();
 }
@@ -174,8 +180,25 @@ fn server_errors_are_waited_out() {
 }
 
 #[test]
-fn an_expired_resource_version_leads_to_a_new_list() {
+fn a_410_on_every_request_is_outlived() {
     recovers_from(410);
+}
+
+#[test]
+fn a_resource_version_that_expires_inside_a_watch_leads_to_a_new_list() {
+    let (scene, proxy) = behind_proxy();
+    let count = |verb: &str| {
+        (scene.agent.metric(&format!(
+            r#"nodevigil_api_requests_total{{verb="{verb}",code="200"}}"#
+        )))
+        .unwrap_or(0.0)
+    };
+    wait_until("both watches", || count("watch") >= 2.0);
+    let before = count("list");
+    proxy.expire_watches();
+    wait_until("both lists", || count("list") >= before + 2.0);
+    scene.agent.kmsg.log("fan stopped");
+    scene.assert_recovered();
 }
 
 #[test]
@@ -192,7 +215,12 @@ fn a_rotated_token_is_used_as_soon_as_the_old_one_is_refused() {
     node.wait_for_condition("FanProblem", "True");
     node.wait_for_event("FanStopped");
     // Waiting for the client's own timer would have taken over twenty tries.
-    assert!(agent.metric(r#"nodevigil_api_requests_total{code="401"}"#) < Some(18.0));
+    assert!(
+        agent
+            .metric(r#"nodevigil_api_requests_total{code="401"}"#)
+            .unwrap()
+            < 18.0
+    );
 }
 
 #[test]
@@ -237,7 +265,11 @@ fn events_past_the_queues_bound_are_counted_as_dropped_and_the_rest_arrive() {
 
     proxy.heal();
     let dropped = agent.metric("nodevigil_events_dropped_total").unwrap();
-    assert!(dropped > 0.0);
+    // The queue holds 256.
+    assert!(
+        (1.0..=f64::from(REASONS * 10 - 256)).contains(&dropped),
+        "{dropped}"
+    );
     let events = format!(
         "/api/v1/events?fieldSelector=involvedObject.name={}",
         node.name

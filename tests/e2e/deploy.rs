@@ -186,6 +186,46 @@ fn the_chart_renders_as_a_dependency_and_under_names_that_are_numbers() {
 }
 
 #[test]
+fn by_the_configs_schema_helm_takes_every_key_and_example_and_names_a_mistake() {
+    let chart = temp_dir();
+    fs::write(
+        chart.path().join("Chart.yaml"),
+        "{apiVersion: v2, name: config, version: 1.0.0}",
+    )
+    .unwrap();
+    let schema = run(nodevigil().args(["validate", "--schema"]), "").success();
+    fs::write(chart.path().join("values.schema.json"), schema).unwrap();
+    let check = |config: &str| {
+        run(
+            program("helm")
+                .args(["template", "--values=-"])
+                .arg(chart.path()),
+            config,
+        )
+    };
+    let examples = fs::read_dir(repo("examples"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    for file in examples.chain([repo("tests/data/released/4668e2e/every-key.yaml")]) {
+        check(&fs::read_to_string(file).unwrap()).success();
+    }
+    for (config, named) in [
+        ("checks: {stuckPods: {treshold: 1m}}", "treshold"),
+        ("checks: {pids: {interval: 10}}", "interval"),
+        (
+            "gates: [{name: a, taint: {key: a}, requires: [anyOf: [pod: {selector: a}]]}]",
+            "namespace",
+        ),
+    ] {
+        let outcome = check(config);
+        assert!(
+            outcome.code == Some(1) && outcome.stderr.contains(named),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
 fn the_schema_names_a_mistaken_value() {
     for (values, named) in [
         (json!({"shadwo": true}), "shadwo"),
@@ -244,12 +284,17 @@ fn every_alert_has_a_unit_test_and_a_link_of_its_own() {
         monitoring_file("alerts.yaml"),
         monitoring_file("alerts.test.yaml"),
     );
+    let runbook = fs::read_to_string(repo("docs/operating.md")).unwrap();
     let rules: Vec<_> = alerts.split("- alert: ").skip(1).collect();
     assert!(!rules.is_empty());
     for rule in rules {
         let name = rule.lines().next().unwrap();
         let link = format!("docs/operating.md#{}\n", name.to_lowercase());
         assert!(rule.contains(&link), "{name} lacks {link}");
+        assert!(
+            runbook.contains(&format!("\n### {name}\n")),
+            "the link of {name} leads nowhere"
+        );
         assert!(
             tests.contains(&format!("alertname: {name}\n")),
             "{name} has no test"

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::support::{Agent, KernelLog, Node, Port, items, json, text, wait_until};
+use crate::support::{
+    Agent, KernelLog, NETWORK_GATE, NOT_READY, Node, Port, items, json, text, wait_until,
+};
 
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const OOM_KILL: &str = "Memory cgroup out of memory: Killed process 812 (demo) total-vm:90000kB, \
@@ -257,4 +259,25 @@ fn a_manifest_is_judged_as_the_nodes_own_kubelet_would() {
         condition.to_string().contains("serviceAccountName"),
         "{condition}"
     );
+}
+
+#[test]
+fn the_debug_log_tells_what_was_found_about_what_and_why_nothing_came_of_it() {
+    let node = Node::new();
+    node.taint(NOT_READY);
+    let mut agent = Agent::new(&node, NETWORK_GATE).arg("--log-level=debug");
+    agent.host.write("/proc/sys/fs/file-nr", "99 0 100\n");
+    agent.start();
+    agent
+        .kmsg
+        .log("EXT4-fs (vdc): Remounting filesystem read-only");
+    for parts in [
+        ["the filesystem is not the node's own", r#"subject="vdc""#],
+        ["failure 1 of the 3", "check/FileHandlesLow"],
+        ["no pod matches", "taint=Keep"],
+    ] {
+        wait_until(parts[0], || {
+            (agent.log().lines()).any(|line| parts.iter().all(|part| line.contains(part)))
+        });
+    }
 }

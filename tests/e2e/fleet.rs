@@ -145,3 +145,18 @@ fn a_client_certificate_that_cannot_work_is_explained_in_one_line() {
         );
     }
 }
+
+#[test]
+fn a_rules_condition_that_is_named_like_a_gates_is_a_sickness() {
+    for kind in ["GatewayClosed", "GateValveClosed"] {
+        let node = Node::new();
+        node.annotate("nodevigil.io/conditions", kind);
+        node.patch_status(&json!({"conditions": [
+            {"type": kind, "status": "True", "reason": "Stuck", "lastHeartbeatTime": jiff::Timestamp::now()},
+        ]}));
+        let mut status = nodevigil();
+        status.env("KUBECONFIG", node.cluster.kubeconfig());
+        let table = run(status.args(["status", "--node", &node.name]), "").success();
+        assert!(table.contains("1 sick, 0 with a closed gate"), "{table}");
+    }
+}

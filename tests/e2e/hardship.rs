@@ -5,7 +5,6 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     path::PathBuf,
-    process::Command,
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
@@ -33,10 +32,7 @@ fn assert_detects(agent: &Agent, node: &Node) {
 
 /// Gives the agent mounts of its own, which `script` makes.
 fn with_mounts(mut agent: Agent, script: &str) -> Agent {
-    let script = format!("{script} && exec \"$0\" \"$@\"");
-    agent.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", &script]
-        .map(String::from)
-        .into();
+    agent.wrapper = crate::support::unshared(&["--mount"], script);
     agent
 }
 
@@ -208,23 +204,14 @@ fn running_out_of_file_descriptors_is_outlived() {
     )
     .started();
     node.wait_for_condition("ResourceExhausted", "False");
-    let pid = format!("--pid={}", agent.process().pid());
-    let limit = |soft: u32| {
-        run(
-            Command::new("prlimit").args([&pid, &format!("--nofile={soft}:")]),
-            "",
-        )
-        .success()
-    };
-    // Below its own descriptors, so that it can open no other.
-    limit(8);
+    agent.limit_descriptors(8);
     let waiting_client = TcpStream::connect(("127.0.0.1", agent.port.number)).unwrap();
     agent.kmsg.log("fan stopped");
     agent.wait_for_log("FanStopped");
     agent.wait_for_log("condition ResourceExhausted is Unknown");
     assert!(agent.is_running());
 
-    limit(1024);
+    agent.limit_descriptors(1024);
     drop(waiting_client);
     node.wait_for_condition("FanProblem", "True");
     node.wait_for_event("FanStopped");
@@ -366,5 +353,38 @@ fn text_from_logs_plugins_and_manifests_stays_text() {
             .lines()
             .any(|line| line.starts_with("forged") || line.starts_with("next")),
         "{status}"
+    );
+}
+
+#[test]
+fn each_save_is_synced_before_its_rename_and_the_folder_after_it() {
+    let mut agent = Agent::standalone(FAN_RULE);
+    let trace = agent.file("trace");
+    let strace =
+        "strace --daemonize --follow-forks --decode-fds=path --trace=fsync,/^rename --output";
+    agent.wrapper = strace
+        .split(' ')
+        .chain(trace.to_str())
+        .map(String::from)
+        .collect();
+    agent.start();
+    agent.kmsg.log("fan stopped");
+    agent.wait_for_metric(r#"problem_gauge{type="FanProblem"}"#, 1);
+    assert!(agent.stop().success());
+    let step = |line: &str| match (line.contains("fsync("), line.contains("state.json.new")) {
+        (true, true) => Some("sync "),
+        (false, true) => Some("rename "),
+        (true, false) if line.contains("/state>") => Some("folder "),
+        _ => None,
+    };
+    let steps: String = fs::read_to_string(trace)
+        .unwrap()
+        .lines()
+        .filter_map(step)
+        .collect();
+    let saves = steps.matches("rename").count();
+    assert!(
+        saves > 0 && steps.matches("sync rename folder").count() == saves,
+        "{steps}"
     );
 }

@@ -259,7 +259,10 @@ fn assert_falls_back_from(dead_port: u16) {
     let (node, mut container) = (Node::new(), Container::new());
     node.taint(TAINT);
     let kubeconfig = format!(
-        "clusters:\n- cluster:\n    server: {}\nusers:\n- user: {{token: of-the-kubelet}}\n",
+        "current-context: own\ncontexts: [{{name: own, context: {{cluster: b, user: kubelet}}}}]\n\
+         clusters:\n- {{name: a, cluster: {{server: 'https://127.0.0.1:{dead_port}'}}}}\n\
+         - {{name: b, cluster: {{server: '{}'}}}}\n\
+         users: [{{name: kubelet, user: {{token: of-the-kubelet}}}}]\n",
         node.cluster.api.url
     );
     container

@@ -25,3 +25,4 @@ mod policy;
 mod ports;
 mod released;
 mod reload;
+mod stuck_pods;

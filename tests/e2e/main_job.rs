@@ -1,15 +1,10 @@
 //! The agent's main job from end to end: detect a fault, track pods, remove a taint, report it all.
 
-use crate::support::{Agent, Cluster, Node, items, json, program, run, text, unique, wait_until};
+use crate::support::{
+    Agent, Cluster, NETWORK_GATE, Node, items, json, program, run, text, unique, wait_until,
+};
 
 const TAINT: &str = "nodevigil.io/not-ready";
-const NETWORK_GATE: &str = "\
-gates:
-- name: network
-  taint: {key: nodevigil.io/not-ready, effect: NoSchedule}
-  requires:
-  - pod: {namespace: kube-system, selector: k8s-app=cni}
-";
 const FAN_RULE: &str = "\
 logs:
 - name: fans

@@ -3,16 +3,12 @@
 use std::{fmt::Write, fs};
 
 use crate::support::{
-    Agent, Node, Port, Process, Value, http, items, json, program, repo, temp_dir, text, wait_until,
+    Agent, NETWORK_GATE, Node, Port, Process, Value, http, items, json, program, repo, temp_dir,
+    text, wait_until,
 };
 
-/// A gate that stays closed, and a condition that cannot be known because its log cannot be read.
+/// A condition that cannot be known because its log cannot be read.
 const CONFIG: &str = "\
-gates:
-- name: network
-  taint: {key: nodevigil.io/not-ready, effect: NoSchedule}
-  requires:
-  - pod: {namespace: kube-system, selector: k8s-app=cni}
 logs:
 - name: ipam
   file: /etc/kubernetes
@@ -46,7 +42,7 @@ fn every_panel_has_data_for_a_node_in_trouble() {
     let node = Node::new();
     node.taint("nodevigil.io/not-ready");
     let pod = node.pod("web").deployment("web").create();
-    let agent = Agent::new(&node, CONFIG).started();
+    let agent = Agent::new(&node, &[NETWORK_GATE, CONFIG].concat()).started();
     publish(&node, &agent);
 
     let (folder, port) = (temp_dir(), Port::reserve());
@@ -85,10 +81,18 @@ fn every_panel_has_data_for_a_node_in_trouble() {
         }
     }
 
-    // The alerts' own tests use made-up series, so they would not notice a renamed metric.
-    let alerts = fs::read_to_string(repo("dashboards/alerts.yaml")).unwrap();
-    let words = alerts.split(|c: char| !c.is_alphanumeric() && c != '_');
-    for name in words.filter(|word| word.starts_with("nodevigil_")) {
-        assert!(!query(&port, name).is_empty(), "{name} is not scraped");
+    // The alerts' own tests use made-up series, and a panel that ends in `or vector(0)` has data
+    // whatever it asks for. So neither would notice a misspelt metric.
+    for file in ["alerts.yaml", "fleet.json", "node.json"] {
+        let queries = fs::read_to_string(repo("dashboards").join(file)).unwrap();
+        let words = queries.split(|c: char| !c.is_alphanumeric() && c != '_');
+        for name in
+            words.filter(|word| word.starts_with("nodevigil_") || word.starts_with("problem_"))
+        {
+            assert!(
+                !query(&port, name).is_empty(),
+                "{file}: {name} is not scraped"
+            );
+        }
     }
 }

@@ -3,10 +3,11 @@
 //! A file in `tests/data/platforms` has what should be found, and then a node's files, each after
 //! `-- PATH`. They were written from each distribution's source, and are no copies of real nodes.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use crate::support::{
-    Agent, HostRoot, Journal, KernelLog, Node, Port, json, nodevigil, repo, run, text, wait_until,
+    Agent, HostRoot, Journal, KernelLog, Node, Port, json, nodevigil, repo, run, text,
+    unshared_command, wait_until,
 };
 
 const TAINT: &str = "nodevigil.io/not-ready";
@@ -67,16 +68,8 @@ fn check(host: &HostRoot) -> String {
         "disable: [diskSpace]\nkernelLog: {{path: {}}}",
         kmsg.path.display()
     );
-    let mut check = Command::new("unshare");
+    let mut check = unshared_command(&["--net"], "ip link set lo up");
     check
-        .args([
-            "--map-root-user",
-            "--net",
-            "sh",
-            "-c",
-            r#"ip link set lo up && exec "$@""#,
-            "-",
-        ])
         .arg(nodevigil().get_program())
         .args(["check", "--config=/dev/stdin", "--host-root"])
         .arg(host.path("/"));

@@ -2,7 +2,7 @@
 
 use std::{net::TcpListener, process::Command};
 
-use crate::support::{Agent, Node, Reply, run, wait_for, wait_until};
+use crate::support::{Agent, Node, Reply, run, unshared, wait_for, wait_until};
 
 /// An address of the agent's own network namespace that is not loopback.
 const NODE_ADDRESS: &str = "192.0.2.1";
@@ -10,19 +10,8 @@ const NODE_ADDRESS: &str = "192.0.2.1";
 /// Starts it with the manifest's wildcard address, where nothing else can reach it.
 fn isolated(agent: Agent) -> Agent {
     let mut agent = agent.arg("--prometheus-address=0.0.0.0");
-    let script =
-        format!(r#"ip link set lo up && ip address add {NODE_ADDRESS} dev lo && exec "$@""#);
-    agent.wrapper = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        &script,
-        "-",
-    ]
-    .map(String::from)
-    .into();
+    let setup = format!("ip link set lo up && ip address add {NODE_ADDRESS} dev lo");
+    agent.wrapper = unshared(&["--net"], &setup);
     agent.spawn();
     agent.wait_for_log("nodevigil");
     agent

@@ -99,7 +99,12 @@ fn assert_upgrade_moves_nothing(manifests: &[PathBuf]) {
     let saved = fs::read(agent.file("state/state.json")).unwrap();
     let saved: Value = serde_json::from_slice(&saved).unwrap();
     let (recorded, counting) = (object("state.json"), "log/site/LinkFlapping/LinkProblem/0");
-    assert_eq!(saved["rules"][counting], recorded["rules"][counting]);
+    for field in ["holds", "matches"] {
+        assert_eq!(
+            saved["rules"][counting][field],
+            recorded["rules"][counting][field]
+        );
+    }
     for field in ["version", "conditions", "episodes", "cursors"] {
         assert_eq!(saved[field], recorded[field], "{field}");
     }

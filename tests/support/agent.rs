@@ -166,6 +166,16 @@ impl Agent {
         self.process.as_ref().expect("the agent should be running")
     }
 
+    /// With fewer than it has open, it can open no other.
+    pub fn limit_descriptors(&self, soft: u32) {
+        let mut prlimit = Command::new("prlimit");
+        prlimit.args([
+            format!("--pid={}", self.process().pid()),
+            format!("--nofile={soft}:"),
+        ]);
+        super::run(&mut prlimit, "").success();
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.process().signal(signal);
     }

@@ -31,14 +31,21 @@ impl Journal {
 
     /// `fields` has one `NAME=value` on each line.
     pub fn log_with(&self, fields: &str, messages: &[&str]) {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+        let entries = messages
+            .iter()
+            .map(|message| format!("_PID=7\n{fields}\nMESSAGE={message}"));
+        Self::write(self.path(), Path::new("/"), entries);
+    }
+
+    /// Adds entries to the journal in `folder`, now and in the boot of the node at `root`.
+    pub fn write(folder: &Path, root: &Path, entries: impl Iterator<Item = String>) {
+        let boot = fs::read_to_string(root.join("proc/sys/kernel/random/boot_id")).unwrap();
         let mut export = String::new();
-        for message in messages {
+        for fields in entries {
             let uptime = Duration::from(ClockId::CLOCK_MONOTONIC.now().unwrap());
             writeln!(
                 export,
-                "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={}\n_BOOT_ID={}\n_PID=7\n\
-                 {fields}\nMESSAGE={message}\n",
+                "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={}\n_BOOT_ID={}\n{fields}\n",
                 Timestamp::now().as_microsecond(),
                 uptime.as_micros(),
                 boot.trim().replace('-', ""),
@@ -46,9 +53,7 @@ impl Journal {
             .unwrap();
         }
         let mut writer = program("systemd-journal-remote");
-        writer
-            .arg("--output")
-            .arg(self.path().join("system.journal"));
+        writer.arg("--output").arg(folder.join("system.journal"));
         run(writer.arg("-"), export).success();
     }
 }

@@ -42,9 +42,19 @@ pub use self::{
     kmsg::KernelLog,
     node::Node,
     pod::Pod,
-    process::{Outcome, Port, Process, program, run, temp_dir},
+    process::{Outcome, Port, Process, program, run, temp_dir, unshared, unshared_command},
     proxy::Proxy,
 };
+
+pub const NOT_READY: &str = "nodevigil.io/not-ready";
+/// Holds [`NOT_READY`] until the pod of [`Node::cni_pod`] is Ready.
+pub const NETWORK_GATE: &str = "\
+gates:
+- name: network
+  taint: {key: nodevigil.io/not-ready, effect: NoSchedule}
+  requires:
+  - pod: {namespace: kube-system, selector: k8s-app=cni}
+";
 
 /// Long enough for a busy machine. Only a failing test waits this long.
 const TIMEOUT: Duration = Duration::from_mins(1);

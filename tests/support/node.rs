@@ -159,6 +159,13 @@ impl Node {
         Pod::new(self, name)
     }
 
+    /// The pod that [`super::NETWORK_GATE`] waits for, to be `create`d.
+    pub fn cni_pod(&self) -> Pod {
+        self.pod("cni")
+            .namespace("kube-system")
+            .label("k8s-app", "cni")
+    }
+
     /// The pod that the agent's tokens are bound to. The agent sees it among its node's pods.
     pub fn agent_pod(&self) -> &Pod {
         self.agent_pod.get_or_init(|| {

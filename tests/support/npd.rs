@@ -56,6 +56,23 @@ pub fn access(node: &Node, folder: &Path) -> String {
     )
 }
 
+/// Starts either program on `node`, with its files in `folder`. node-problem-detector reads no path
+/// but `/dev/kmsg`, so `kmsg` takes that place in mounts that only this process sees.
+pub fn command(
+    binary: &std::ffi::OsStr,
+    kmsg: &Path,
+    node: &Node,
+    folder: &Path,
+) -> std::process::Command {
+    let bind = format!("mount -n --bind '{}' /dev/kmsg", kmsg.display());
+    let mut command = super::unshared_command(&["--mount"], &bind);
+    command.arg(binary);
+    command
+        .env("NODE_NAME", &node.name)
+        .env("NODEVIGIL_STATE_DIR", folder);
+    command
+}
+
 pub fn condition(kind: &str) -> Value {
     json!({"type": kind, "reason": format!("No{kind}"), "message": "all is well"})
 }

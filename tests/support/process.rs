@@ -111,6 +111,25 @@ impl Drop for Process {
     }
 }
 
+/// The start of a command line that runs the rest as root in namespaces of its own, such as
+/// `--mount`, after the shell command `setup`.
+pub fn unshared(namespaces: &[&str], setup: &str) -> Vec<String> {
+    let script = format!(r#"{setup} && exec "$@""#);
+    let words = [
+        &["unshare", "--map-root-user"],
+        namespaces,
+        &["sh", "-c", &script, "sh"],
+    ];
+    words.concat().into_iter().map(String::from).collect()
+}
+
+/// As [`unshared`], to be given its program and arguments.
+pub fn unshared_command(namespaces: &[&str], setup: &str) -> Command {
+    let mut command = Command::new("unshare");
+    command.args(&unshared(namespaces, setup)[1..]);
+    command
+}
+
 /// How a command ended.
 #[derive(Debug)]
 pub struct Outcome {

@@ -7,9 +7,13 @@ use std::{
     net::{Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex},
     thread,
+    time::{Duration, Instant},
 };
 
 use super::{Agent, Api, Node, Value, json};
+
+/// In seconds. The agent's own first pauses are shorter.
+const RETRY_AFTER: u64 = 2;
 
 #[derive(Clone, Default)]
 pub struct Proxy(Arc<Mutex<Shared>>);
@@ -22,6 +26,8 @@ struct Shared {
     hooks: VecDeque<Hook>,
     /// The answer to each list of pods that a server's cache may give.
     cached_pods: Option<Value>,
+    /// The path and the time of each request that got the fault.
+    refused: Vec<(String, Instant)>,
 }
 
 type Hook = Box<dyn FnOnce() -> Option<(u16, Value)> + Send>;
@@ -75,6 +81,29 @@ impl Proxy {
         self.0.lock().unwrap().cached_pods = Some(list);
     }
 
+    /// For each two refused requests in a row to a path that holds `part`: whether `Retry-After` was kept.
+    pub fn waits(&self, part: &str) -> Vec<bool> {
+        let shared = self.0.lock().unwrap();
+        let times: Vec<_> = (shared.refused.iter())
+            .filter(|(path, _)| path.contains(part))
+            .map(|(_, time)| *time)
+            .collect();
+        times
+            .windows(2)
+            .map(|two| two[1] - two[0] >= Duration::from_secs(RETRY_AFTER))
+            .collect()
+    }
+
+    /// Ends each open watch as the server does when its `resourceVersion` has been compacted.
+    pub fn expire_watches(&self) {
+        let status =
+            json!({"kind": "Status", "status": "Failure", "reason": "Expired", "code": 410});
+        for mut connection in self.0.lock().unwrap().connections.drain(..) {
+            writeln!(connection, "{}", json!({"type": "ERROR", "object": status})).ok();
+            connection.shutdown(Shutdown::Both).ok();
+        }
+    }
+
     pub fn heal(&self) {
         self.0.lock().unwrap().fault = None;
     }
@@ -99,11 +128,12 @@ impl Proxy {
 
         let mut shared = self.0.lock().unwrap();
         if let Some(status) = shared.fault {
+            shared.refused.push((path.to_owned(), Instant::now()));
             let body =
                 json!({"kind": "Status", "code": status, "message": "a fault of the test's"});
             return write!(
                 stream,
-                "HTTP/1.1 {status} Fault\r\nretry-after: 1\r\nconnection: close\r\n\r\n{body}"
+                "HTTP/1.1 {status} Fault\r\nretry-after: {RETRY_AFTER}\r\nconnection: close\r\n\r\n{body}"
             );
         }
         let may_be_cached = path.contains("/pods?")

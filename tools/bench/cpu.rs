@@ -13,7 +13,10 @@ use crate::{
     GATE,
     gauge::Gauge,
     memory,
-    support::{Agent, KernelLog, Node, Process, items, repo, temp_dir, text, wait_until},
+    support::{
+        Agent, KernelLog, Node, Process, items, repo, temp_dir, text, unshared, unshared_command,
+        wait_until,
+    },
 };
 
 pub const FLOOD: usize = 200_000;
@@ -98,21 +101,14 @@ fn on_a_full_node() {
     let config = "version = 2\nroot = '/run/root'\ndisabled_plugins = ['io.containerd.internal.v1.opt']\n\
         plugins.'io.containerd.grpc.v1.cri' = {stream_server_address = '0.0.0.0', cni.conf_dir = '/run/cni'}";
     fs::write(folder.path().join("config.toml"), config).unwrap();
-    let start =
-        r#"mount -n -t tmpfs none /run && exec containerd --config config.toml --address "$0""#;
     let _containerd = spawn(
-        Command::new("unshare")
-            .args(["--map-root-user", "--mount", "--net", "sh", "-c", start])
+        unshared_command(&["--mount", "--net"], "mount -n -t tmpfs none /run")
+            .args(["containerd", "--config=config.toml", "--address"])
             .arg(host.path("/run/cri.sock"))
             .current_dir(&folder),
     );
-    let bind = format!(
-        r#"mount --rbind /proc '{}' && exec "$0" "$@""#,
-        host.path("/proc").display()
-    );
-    agent.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", &bind]
-        .map(String::from)
-        .into();
+    let bind = format!("mount --rbind /proc '{}'", host.path("/proc").display());
+    agent.wrapper = unshared(&["--mount"], &bind);
     agent.start();
     wait_until("the kubelet and the runtime to be healthy", || {
         ["KubeletUnhealthy", "ContainerRuntimeUnhealthy"]

@@ -26,7 +26,7 @@ pub fn run() {
     let (mut agents, mut awaited) = (Vec::new(), Vec::new());
     for node in &nodes {
         node.taint(TAINT);
-        awaited.push(node.pod("cni").label("app", "cni").create());
+        awaited.push(node.cni_pod().create());
         for number in 2..PODS_A_NODE {
             node.pod(&format!("app{number}")).create();
         }

@@ -72,7 +72,7 @@ fn log_to_condition() -> Vec<Duration> {
 
 fn ready_to_untainted() -> Vec<Duration> {
     let node = Node::new();
-    let pod = node.pod("cni").label("app", "cni").create();
+    let pod = node.cni_pod().create();
     let agent = Agent::new(&node, GATE).started();
     let sample = |_| {
         pod.set_ready(false);

@@ -20,14 +20,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 
-const TAINT: &str = "nodevigil.io/not-ready";
-const GATE: &str = "\
-gates:
-- name: network
-  taint: {key: nodevigil.io/not-ready, effect: NoSchedule}
-  requires:
-  - pod: {namespace: default, selector: app=cni}
-";
+use crate::support::{NETWORK_GATE as GATE, NOT_READY as TAINT};
 
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]

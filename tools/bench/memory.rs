@@ -1,13 +1,11 @@
 //! Memory, as pods and the journal grow.
 
-use std::{fs, io::Write, thread, time::Duration};
-
-use nix::time::ClockId;
+use std::{fs, thread, time::Duration};
 
 use crate::{
     GATE,
     gauge::Gauge,
-    support::{Agent, HostRoot, Node, Pod, json, program, run as run_program},
+    support::{Agent, HostRoot, Journal, Node, Pod, json},
 };
 
 const POD_CHANGES: u32 = 10_000;
@@ -75,42 +73,20 @@ fn with_journal() {
 
 /// Has systemd write a journal of this boot, and returns its size.
 pub fn write_journal(host: &HostRoot, entries: u64) -> u64 {
-    let boot = fs::read_to_string(host.path("/proc/sys/kernel/random/boot_id")).unwrap();
-    let (boot, now) = (
-        boot.trim().replace('-', ""),
-        jiff::Timestamp::now().as_microsecond(),
-    );
-    let uptime = Duration::from(ClockId::CLOCK_MONOTONIC.now().unwrap());
-    let mut export = Vec::new();
-    for n in 1..=entries {
+    let entry = |n| {
         let end = if n == entries {
             "last words"
         } else {
             "all is well"
         };
         let filler: String = (0..440).map(|_| fastrand::alphanumeric()).collect();
-        write!(
-            export,
-            "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={}\n_BOOT_ID={boot}\n\
-             _SYSTEMD_UNIT=app.service\nMESSAGE={filler} {end}\nREQUEST={n} {filler}\n\n",
-            now.cast_unsigned() + n,
-            uptime.as_micros() + u128::from(n),
-        )
-        .unwrap();
-    }
+        format!("_SYSTEMD_UNIT=app.service\nMESSAGE={filler} {end}\nREQUEST={n} {filler}")
+    };
     let machine = "0123456789abcdef0123456789abcdef";
     host.write("/etc/machine-id", machine);
     let folder = host.path(&format!("/var/log/journal/{machine}"));
     fs::create_dir_all(&folder).unwrap();
-    let mut import = program("systemd-journal-remote");
-    run_program(
-        import
-            .arg("--output")
-            .arg(folder.join("system.journal"))
-            .arg("-"),
-        export,
-    )
-    .success();
+    Journal::write(&folder, &host.path("/"), (1..=entries).map(entry));
     let files = fs::read_dir(folder).unwrap();
     files
         .map(|file| file.unwrap().metadata().unwrap().len())

@@ -3,7 +3,6 @@
 use std::{
     env, fs,
     path::Path,
-    process::Command,
     thread,
     time::{Duration, Instant},
 };
@@ -13,7 +12,7 @@ use crate::{
     gauge::Gauge,
     latency,
     support::{
-        KernelLog, Node, Port, Process, Signal, Value, http, json, repo, temp_dir, wait_until,
+        KernelLog, Node, Port, Process, Signal, Value, http, json, npd, repo, temp_dir, wait_until,
     },
 };
 
@@ -70,27 +69,15 @@ fn measure(binary: &Path) -> Vec<(&'static str, f64)> {
         KernelLog::device_like(),
         Port::reserve(),
     );
-    let kubeconfig = node
-        .cluster
-        .write_kubeconfig(folder.path(), &node.agent_token());
     fs::write(
         folder.path().join("kernel.json"),
         kernel_config().to_string(),
     )
     .unwrap();
     fs::write(folder.path().join("stats.json"), stats_config().to_string()).unwrap();
-    // The peer reads no path but /dev/kmsg, so both get a private one.
-    let mut command = Command::new("unshare");
+    let kubeconfig = (node.cluster).write_kubeconfig(folder.path(), &node.agent_token());
+    let mut command = npd::command(binary.as_os_str(), &kmsg.path, &node, folder.path());
     command
-        .args([
-            "--map-root-user",
-            "--mount",
-            "sh",
-            "-c",
-            r#"mount --bind "$0" /dev/kmsg && exec "$@""#,
-        ])
-        .args([&kmsg.path, binary])
-        .arg(format!("--hostname-override={}", node.name))
         .arg(format!(
             "--apiserver-override={}?inClusterConfig=false&auth={}",
             node.cluster.api.url,
@@ -102,7 +89,6 @@ fn measure(binary: &Path) -> Vec<(&'static str, f64)> {
             "--config.system-log-monitor=kernel.json",
             "--config.system-stats-monitor=stats.json",
         ])
-        .env("NODEVIGIL_STATE_DIR", "state")
         .current_dir(&folder);
     let marks = |reason: &'static str| {
         move |node: &Value| Node::condition_in(node, "Marker")["reason"] == reason

@@ -68,7 +68,8 @@ fn churn(node: &Node, agent: &Agent, round: u32) {
     let pod = node
         .pod(&name)
         .deployment(&name)
-        .label("app", "cni")
+        .namespace("kube-system")
+        .label("k8s-app", "cni")
         .create();
     pod.set_ready(true);
     agent.kmsg.play_oom_kill_in(&pod);

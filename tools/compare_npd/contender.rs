@@ -6,7 +6,6 @@ use std::{
     fs::{self, File},
     io::Write,
     path::Path,
-    process::Command,
     time::Duration,
 };
 
@@ -19,9 +18,6 @@ use nix::{
 use tempfile::TempDir;
 
 use crate::support::{Node, Port, Process, Value, http, items, npd, temp_dir, text};
-
-/// A pipe takes the place of `/dev/kmsg`, in mounts that only this process sees.
-const START: &str = r#"mount -n --bind "$0" /dev/kmsg && exec "$@""#;
 
 /// Values by what they describe, such as `condition KernelDeadlock`.
 pub type Facts = BTreeMap<String, String>;
@@ -43,17 +39,14 @@ impl Contender {
         let kmsg = File::options().read(true).write(true).open(&pipe).unwrap();
         // One record a read, as from the device.
         fcntl(&kmsg, FcntlArg::F_SETFL(OFlag::O_DIRECT)).unwrap();
-        let mut command = Command::new("unshare");
+        let mut command = npd::command(binary, &pipe, &node, folder.path());
         command
-            .args(["--map-root-user", "--mount", "sh", "-c", START])
-            .args([pipe.as_os_str(), binary])
             .args(flags)
             .arg(npd::access(&node, folder.path()))
             .arg(format!("--port={}", ports[0].number))
             .arg(format!("--prometheus-port={}", ports[1].number))
-            .envs([("NODE_NAME", &*node.name), ("TZ", "UTC")])
-            .env("HOST_PROC", proc)
-            .env("NODEVIGIL_STATE_DIR", folder.path());
+            .env("TZ", "UTC")
+            .env("HOST_PROC", proc);
         Self {
             _process: Process::spawn(&mut command, &folder.path().join("log")),
             node,

@@ -2,7 +2,10 @@
 
 use super::Known;
 use crate::{
-    config::reader::{Field, Table},
+    config::{
+        keys,
+        reader::{Field, Table},
+    },
     model::{
         condition::Status,
         gate::{Need, Requirement, Target},
@@ -11,15 +14,22 @@ use crate::{
     },
 };
 
-const NEEDS: [&str; 8] = [
-    "pod",
-    "daemonSet",
-    "condition",
-    "csiDriver",
-    "resource",
-    "file",
-    "http",
-    "anyOf",
+/// The built-in types that a gate has always meant by their bare names. A type that a later release
+/// adds is not listed, so that a gate on another program's condition of that name stays on it.
+const CLAIMED_TYPES: [&str; 13] = [
+    "KernelDeadlock",
+    "ReadonlyFilesystem",
+    "XfsShutdown",
+    "DiskProblem",
+    "HardwareProblem",
+    "GpuProblem",
+    "ResourceExhausted",
+    "ClockUnsynchronized",
+    "KubeletUnhealthy",
+    "ContainerRuntimeUnhealthy",
+    "FrequentKubeletRestart",
+    "FrequentContainerdRestart",
+    "StaticPodProblem",
 ];
 
 /// All nodes if the key is left out. An empty one is a selector that was lost on its way here.
@@ -48,9 +58,9 @@ fn read_selector(field: &Field, if_empty: &str) -> Option<Selector> {
 
 pub fn read_requirements(field: &Field, known: &Known) -> Vec<Requirement> {
     let requirement = |item: &Field| {
-        let table = item.table(&[&NEEDS[..], &["nodeSelector"]].concat())?;
+        let table = item.table(keys::REQUIREMENT)?;
         let nodes = read_node_selector(&table);
-        let (kind, field) = table.choice(&NEEDS)?;
+        let (kind, field) = table.choice(&keys::names(&keys::REQUIREMENT[1..]))?;
         Some(Requirement {
             nodes,
             need: read_need(kind, &field, known)?,
@@ -64,12 +74,12 @@ pub fn read_requirements(field: &Field, known: &Known) -> Vec<Requirement> {
 }
 
 fn read_need(kind: &str, field: &Field, known: &Known) -> Option<Need> {
-    if matches!(kind, "pod" | "daemonSet") && !known.plan.pods.api {
+    if matches!(kind, "pod" | "daemonSet") && !known.follows_api_pods {
         field.complain("needs the API's pods, and pods.api is false");
     }
     match kind {
         "pod" => {
-            let table = field.table(&["namespace", "selector"])?;
+            let table = field.table(keys::POD)?;
             let namespace = table.get("namespace").or_else(|| {
                 field.refuse(
                     "needs a namespace, or any tenant's pod with these labels would open the gate",
@@ -104,7 +114,7 @@ fn read_need(kind: &str, field: &Field, known: &Known) -> Option<Need> {
         "csiDriver" => {
             let table = field
                 .is_map()
-                .then(|| field.table(&["name", "volumeLimit"]))
+                .then(|| field.table(keys::CSI_DRIVER))
                 .flatten();
             let volume_limit = table
                 .as_ref()
@@ -121,7 +131,7 @@ fn read_need(kind: &str, field: &Field, known: &Known) -> Option<Need> {
             })
         }
         "resource" => {
-            let table = field.table(&["name", "min"])?;
+            let table = field.table(keys::RESOURCE)?;
             let is_amount = |text: &str| quantity::nanos(text).is_some_and(|amount| amount > 0);
             let min = table.read("min", |field| {
                 field.text_that(is_amount, "a quantity above zero, such as 8 or 2Gi")
@@ -156,10 +166,10 @@ fn read_need(kind: &str, field: &Field, known: &Known) -> Option<Need> {
 }
 
 fn read_condition(field: &Field, known: &Known) -> Option<Need> {
-    let table = field.table(&["type", "status", "ifAbsent", "maxAge"])?;
+    let table = field.table(keys::CONDITION)?;
     let max_age = table.read("maxAge", Field::span);
     let met_if_absent = table
-        .read("ifAbsent", |field| field.one_of("value", &["met", "unmet"]))
+        .read("ifAbsent", |field| field.one_of("value", keys::IF_ABSENT))
         .map(|text| text == "met");
     let status = table.require("status").and_then(|field| {
         // Unquoted, YAML makes a boolean of what Kubernetes spells True and False.
@@ -171,10 +181,11 @@ fn read_condition(field: &Field, known: &Known) -> Option<Need> {
     let field = table.require("type")?;
     let kind = field.name()?;
     let prefixed = format!("{}{kind}", known.prefix);
-    if let Some(own) = [kind, &prefixed]
+    let is_claimed = CLAIMED_TYPES.contains(&kind) || known.users_conditions.contains(kind);
+    let mut names = [Some(kind), is_claimed.then_some(&*prefixed)]
         .into_iter()
-        .find(|kind| known.plan.has_condition(kind))
-    {
+        .flatten();
+    if let Some(own) = names.find(|kind| known.conditions.contains(kind)) {
         return Some(Need::OwnCondition {
             kind: own.to_owned(),
             status: status?,
@@ -182,11 +193,7 @@ fn read_condition(field: &Field, known: &Known) -> Option<Need> {
         });
     }
     let bare = kind.strip_prefix(known.prefix).unwrap_or(kind);
-    if known
-        .builtin_conditions
-        .iter()
-        .any(|builtin| builtin == kind || builtin == bare)
-    {
+    if CLAIMED_TYPES.contains(&bare) {
         field.complain(format_args!("all that raises {kind} is disabled"));
     }
     Some(Need::NodeCondition {

@@ -1,14 +1,9 @@
-use std::path::Path;
-
-use crate::{
-    config::{Context, parse},
-    model::{gate::Need, plan::Plan},
-};
+use crate::model::{gate::Need, plan::Plan};
 
 const FILE: &str = "requires: [{file: /up}]";
 
 fn load(text: &str) -> Result<Plan, String> {
-    parse(text, Path::new("config.yaml"), &Context::default())
+    crate::plan::of_text(text)
 }
 
 /// The config has one mistake, which is told with `cause`.
@@ -39,7 +34,7 @@ fn a_mistake_is_told_with_its_line_and_path() {
     let text = "gates:\n- name: g\n  taint: {key: k}\n  requires:\n  - daemonSet: cni\n";
     assert_eq!(
         load(text).unwrap_err(),
-        r#"config.yaml:5: gates[0].requires[0].daemonSet: "cni" is not of the form namespace/name"#
+        r#"c.yaml:5: gates[0].requires[0].daemonSet: "cni" is not of the form namespace/name"#
     );
 }
 

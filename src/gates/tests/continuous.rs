@@ -105,7 +105,7 @@ fn a_restart_frees_a_slot_whose_taint_was_never_written() {
 }
 
 #[test]
-fn no_slot_is_taken_while_the_node_is_out_of_sight() {
+fn no_slot_is_taken_while_the_nodes_watch_is_down() {
     let mut world = failing("");
     world.slot_is_free = false;
     world.pass(60);

@@ -5,18 +5,15 @@ mod properties;
 mod requirements;
 mod startup;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use super::{Facts, GateView, Gates};
-use crate::{
-    config,
-    model::{
-        condition::Status,
-        gate::{Answer, Gate, Target},
-        node::{CsiDriver, Node, NodeCondition, Slot, SlotRequest, Taint},
-        pod::Pod,
-        time::{Boot, Now},
-    },
+use crate::model::{
+    condition::Status,
+    gate::{Answer, Gate, Target},
+    node::{CsiDriver, Node, NodeCondition, Slot, SlotRequest, Taint},
+    pod::Pod,
+    time::{Boot, Now},
 };
 
 /// The taint key of the gate `g`.
@@ -71,7 +68,7 @@ impl World {
 
     fn reload(&mut self, gates: &str) {
         let text = format!("gates: [{gates}]");
-        let plan = config::parse(&text, Path::new("test"), &config::Context::default());
+        let plan = crate::plan::of_text(&*text);
         self.config = plan.unwrap().gates;
         self.gates.configure(&self.config);
     }
@@ -124,14 +121,14 @@ impl World {
     }
 
     fn serve_slots(&mut self) {
-        for (gate, request) in self.gates.slot_requests.clone() {
+        for (gate, request) in self.gates.cap.requests.clone() {
             let slot = match request {
                 SlotRequest::Free => Slot::Freed,
                 SlotRequest::Take { .. } if self.holds_slot || self.slot_is_free => Slot::Held,
                 SlotRequest::Take { .. } => Slot::AllTaken,
             };
             self.holds_slot = slot == Slot::Held;
-            self.gates.slot(gate, slot);
+            self.gates.cap.answer(gate, slot);
         }
     }
 

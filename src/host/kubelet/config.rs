@@ -51,7 +51,7 @@ impl Config {
 
     /// Returns whether there is such a config file.
     fn add(&mut self, host: &Host, path: &Path) -> bool {
-        let content = match host.read(path) {
+        let content = match host.read_config(path) {
             Err(error) if is_absent(&error) => return false,
             Err(error) => Err(error.to_string()),
             Ok(text) => (yaml::documents(&text).next().transpose()).map_err(|it| it.to_string()),

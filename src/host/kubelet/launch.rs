@@ -121,7 +121,7 @@ impl Launch {
     fn take_args_files(&mut self, host: &Host) {
         let platform = self.layout.platform;
         for path in platform.args_files {
-            let text = match host.read(path) {
+            let text = match host.read_config(path) {
                 Ok(text) => text,
                 Err(error) if is_absent(&error) => continue,
                 Err(error) => {
@@ -211,7 +211,7 @@ fn rancher_config(host: &Host, file: &Path) -> (Flags, Option<String>) {
     paths.sort();
     let (mut flags, mut doubt) = (Flags::default(), None);
     for path in [file.to_owned()].into_iter().chain(paths) {
-        let root = match host.read(&path) {
+        let root = match host.read_config(&path) {
             Err(error) if is_absent(&error) => continue,
             Err(error) => Err(error.to_string()),
             Ok(text) => (yaml::documents(&text).next().transpose()).map_err(|it| it.to_string()),

@@ -140,7 +140,7 @@ fn address<T>(
 
 /// The top-level `root` key, which in TOML comes before the first table.
 fn containerd_root(host: &Host) -> Option<PathBuf> {
-    let config = host.read("/etc/containerd/config.toml").ok()?;
+    let config = host.read_config("/etc/containerd/config.toml").ok()?;
     let (_, value) = config
         .lines()
         .take_while(|line| !line.trim_start().starts_with('['))

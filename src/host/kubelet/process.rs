@@ -1,6 +1,6 @@
 //! Finds the live kubelet, or the k3s that has it built in.
 
-use std::{path::Path, sync::PoisonError, time::Duration};
+use std::{path::Path, time::Duration};
 
 use super::platforms::PLATFORMS;
 use crate::host::{self, Host, cgroup, processes};
@@ -38,7 +38,7 @@ pub fn cgroups() -> impl Iterator<Item = String> {
 }
 
 pub fn find(host: &Host) -> Option<Process> {
-    let lock = || (host.kubelet_search.lock()).unwrap_or_else(PoisonError::into_inner);
+    let lock = || host::lock(&host.cache.kubelet_search);
     let Search { pid, next_scan } = *lock();
     let known = pid.and_then(|pid| outside_pods(host, pid));
     if let Some(found) = known.or_else(|| in_usual_cgroups(host)) {
@@ -51,11 +51,10 @@ pub fn find(host: &Host) -> Option<Process> {
     let (mut found, mut count) = (None::<(u32, Process)>, 0);
     processes::scan(&host.resolve("/proc").ok()?, |process| {
         count += 1;
-        let is_likely = process.name == "kubelet" || process.name.starts_with("k3s");
+        let is_likely = process.comm == "kubelet" || process.comm.starts_with("k3s");
+        let pid = process.pid.cast_unsigned();
         if is_likely && found.as_ref().is_none_or(|(_, first)| first.is_k3s) {
-            found = outside_pods(host, process.pid)
-                .map(|it| (process.pid, it))
-                .or(found.take());
+            found = outside_pods(host, pid).map(|it| (pid, it)).or(found.take());
         }
     })
     .ok()?;

@@ -135,7 +135,10 @@ fn with_process(cgroup: &str, user: u32, command: &str) -> Kubelet {
             "/sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs",
             "0\n",
         ),
-        ("/proc/9/stat", "9 (kubelet) S 1 9 9 0 -1 0"),
+        (
+            "/proc/9/stat",
+            &crate::host::fixture::stat_line(9, "kubelet", 'S', 1, 0, 1),
+        ),
         (
             "/proc/9/status",
             &format!("Uid:\t{user}\t{user}\t{user}\t{user}\n"),

@@ -138,7 +138,7 @@ fn assignments(
 ) -> Result<Assignments, String> {
     let mut all = Vec::new();
     for path in files {
-        match host.read(&path) {
+        match host.read_config(&path) {
             Ok(text) => all.extend(parse(&text, section)),
             Err(error) if is_absent(&error) => {}
             Err(error) => return Err(cannot_read(&path, &error)),

@@ -73,7 +73,7 @@ fn environment(host: &Host, section: &Assignments, unit: &str) -> (Environment, 
     }
     for entry in list(section, "EnvironmentFile", unit) {
         for path in host.matching(entry.trim_start_matches('-')) {
-            match host.read(&path) {
+            match host.read_config(&path) {
                 Ok(text) => environment.read_file(&text),
                 Err(error)
                     if is_absent(&error) && entry.starts_with('-') && !entry.contains('$') => {}

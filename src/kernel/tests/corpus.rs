@@ -104,7 +104,7 @@ fn every_capture_gives_its_incidents_and_no_others() {
 
 #[test]
 fn no_captured_line_is_a_near_miss() {
-    let matcher = Matcher::new(&builtin(true).triggers);
+    let matcher = Matcher::new(&builtin(true).logs[0].triggers);
     for (capture, log) in corpus() {
         let mut log = SavedLog::new(log.as_bytes());
         while let Some(record) = log.next_record().unwrap() {
@@ -123,7 +123,7 @@ fn no_captured_line_is_a_near_miss() {
 fn each_rule_alone_finds_what_it_finds_among_the_others() {
     let log: String = corpus().into_iter().map(|(_, log)| log).collect();
     let all = matches(&log);
-    for trigger in builtin(true).triggers {
+    for trigger in builtin(true).logs.remove(0).triggers {
         let own = all
             .iter()
             .filter(|found| found.finding.rule == trigger.rule);

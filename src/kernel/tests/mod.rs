@@ -20,6 +20,15 @@ use crate::{
 const UID: &str = "08f4483c-24f5-4108-a2b9-70669decf39b";
 const ID: &str = "5b4f36c4b13db683eb0d1d0390c2b0725ec4f25985ad5851f1a2874a5af33ae6";
 
+fn builtin(has_gpu: bool) -> Fragment {
+    let log = Log::new(
+        DETECTOR,
+        crate::model::plan::LogSource::Kernel("/dev/kmsg".into()),
+        Duration::ZERO,
+    );
+    fragment(log, has_gpu)
+}
+
 fn container_path() -> String {
     format!("/kubepods/burstable/pod{UID}/{ID}")
 }
@@ -35,7 +44,7 @@ fn run(triggers: &[Trigger], log: impl AsRef<[u8]>) -> Vec<Match> {
 }
 
 fn matches(log: impl AsRef<[u8]>) -> Vec<Match> {
-    run(&builtin(true).triggers, log)
+    run(&builtin(true).logs[0].triggers, log)
 }
 
 /// The first finding of each incident.
@@ -77,7 +86,7 @@ fn a_gpu_condition_is_absent_until_there_is_a_gpu() {
             ("/sys/bus/pci/devices/0000:3b:00.0/vendor", vendor),
             ("/sys/bus/pci/devices/0000:3b:00.0/class", class),
         ]);
-        assert_eq!(has_gpu(&node.host), expected);
+        assert_eq!(node.host.has_gpu(), expected);
     }
 }
 

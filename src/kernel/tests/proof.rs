@@ -1,11 +1,14 @@
 //! A condition needs proof that the task or device is the node's own.
 
-use std::os::unix::fs::symlink;
+use std::{fs, os::unix::fs::symlink};
 
 use super::*;
 use crate::{
-    host::{self, fixture::Fixture},
-    model::{finding::Subject, record::Arrival},
+    host::{
+        self,
+        fixture::{Fixture, stat_line},
+    },
+    model::{finding::Origin, record::Arrival},
 };
 
 const MOUNTS: &str = "\
@@ -17,21 +20,19 @@ const MOUNTS: &str = "\
 ";
 const SERVICE: &str = "/system.slice/containerd.service";
 
-fn examined_as(node: &Fixture, line: &str, arrival: Arrival) -> Subject {
+fn examined_as(node: &Fixture, line: &str, arrival: Arrival) -> Finding {
     let mut found = matches(line).remove(0);
     found.position.arrival = arrival;
     OwnershipCheck::new(node.host.clone()).examine(&mut found);
-    found.finding.subject
+    found.finding
 }
 
-fn examined(node: &Fixture, line: &str) -> Subject {
+fn examined(node: &Fixture, line: &str) -> Finding {
     examined_as(node, line, Arrival::Live)
 }
 
 fn stat(name: &str, state: char, start_time: u64) -> String {
-    format!(
-        "77 ({name}) {state} 1 77 77 0 -1 4194560 9 0 0 0 1 2 0 0 20 0 12 0 {start_time} 1000 10\n"
-    )
+    stat_line(77, name, state, 1, 0, start_time)
 }
 
 fn with_task(name: &str, cgroup: &str) -> Fixture {
@@ -53,27 +54,27 @@ fn read_only(device: &str) -> String {
 }
 
 fn is_own_disk(node: &Fixture, device: &str) -> bool {
-    !examined(
+    examined(
         node,
         &format!("I/O error, dev {device}, sector 8 op 0x0:(READ)"),
     )
-    .unproven
+    .can_raise()
 }
 
 fn is_own_controller(node: &Fixture, name: &str) -> bool {
-    !examined(
+    examined(
         node,
         &format!("nvme {name}: Disabling device after reset failure: -19"),
     )
-    .unproven
+    .can_raise()
 }
 
 #[test]
 fn the_hung_runtime_is_a_deadlock_until_it_runs_or_goes() {
     let node = with_task("containerd", SERVICE);
-    let subject = examined(&node, &hung("containerd"));
-    assert!(!subject.unproven);
-    let recheck = subject.recheck.unwrap();
+    let finding = examined(&node, &hung("containerd"));
+    assert!(finding.can_raise());
+    let recheck = finding.subject.recheck.unwrap();
     for (state, start_time, over) in [('D', 500, false), ('S', 500, true), ('D', 900, true)] {
         node.write("/proc/77/stat", stat("containerd", state, start_time));
         assert_eq!(is_over(&node.host, &recheck).unwrap(), over);
@@ -85,19 +86,19 @@ fn the_hung_runtime_is_a_deadlock_until_it_runs_or_goes() {
 
 #[test]
 fn a_pods_task_named_containerd_gives_an_event_that_names_the_pod() {
-    let subject = examined(
+    let finding = examined(
         &with_task("containerd", &container_path()),
         &hung("containerd"),
     );
-    assert!(subject.unproven);
-    assert_eq!(subject.container.unwrap().pod_uid, UID);
+    assert!(!finding.can_raise() && finding.attribution.origin == Origin::Workload);
+    assert_eq!(finding.subject.container.unwrap().pod_uid, UID);
 }
 
 #[test]
 fn tasks_that_work_for_one_pod_are_no_deadlock() {
     for name in ["runc", "runc:[2:INIT]", "containerd-shim", "jbd2/vdc-8"] {
         assert!(
-            examined(&with_task(name, SERVICE), &hung(name)).unproven,
+            !examined(&with_task(name, SERVICE), &hung(name)).can_raise(),
             "{name}"
         );
     }
@@ -106,10 +107,12 @@ fn tasks_that_work_for_one_pod_are_no_deadlock() {
 #[test]
 fn a_task_that_has_gone_or_recovered_or_whose_pid_was_reused_proves_nothing() {
     let line = hung("containerd");
-    assert!(examined(&Fixture::with(&[]), &line).unproven);
-    assert!(examined(&with_task("kubelet", SERVICE), &line).unproven);
+    assert!(!examined(&Fixture::with(&[]), &line).can_raise());
+    assert!(!examined(&with_task("kubelet", SERVICE), &line).can_raise());
     assert_eq!(
-        examined(&with_task("java", &container_path()), &line).container,
+        examined(&with_task("java", &container_path()), &line)
+            .subject
+            .container,
         None
     );
 
@@ -118,52 +121,40 @@ fn a_task_that_has_gone_or_recovered_or_whose_pid_was_reused_proves_nothing() {
         age: host::time_since_boot().saturating_sub(Duration::from_secs(second)),
     };
     node.write("/proc/77/stat", stat("containerd", 'D', 50));
-    assert!(!examined_as(&node, &line, logged_at(1)).unproven);
+    assert!(examined_as(&node, &line, logged_at(1)).can_raise());
     node.write("/proc/77/stat", stat("containerd", 'D', 360_000));
-    assert!(examined_as(&node, &line, logged_at(1)).unproven);
+    assert!(!examined_as(&node, &line, logged_at(1)).can_raise());
     node.write("/proc/77/stat", stat("containerd", 'S', 50));
-    assert!(examined(&node, &line).unproven);
+    assert!(!examined(&node, &line).can_raise());
 }
 
 #[test]
 fn a_crashed_task_is_traced_to_its_container() {
     let node = with_task("a) S (b", &container_path());
-    let subject = examined(&node, "a) S (b[77]: segfault at 0 ip 1 sp 2 error 6");
-    assert_eq!(subject.container.unwrap().container_id.as_deref(), Some(ID));
-    assert_eq!(subject.recheck, None);
-}
-
-#[test]
-fn this_very_thread_is_read_from_the_real_proc() {
-    let thread = nix::unistd::gettid().as_raw().cast_unsigned();
-    let task = tasks::ProcessStat::read(&Host::new("/"), thread)
-        .unwrap()
-        .unwrap();
+    let finding = examined(&node, "a) S (b[77]: segfault at 0 ip 1 sp 2 error 6");
     assert_eq!(
-        task.name,
-        fs::read_to_string("/proc/thread-self/comm")
-            .unwrap()
-            .trim_end()
+        finding.subject.container.unwrap().container_id.as_deref(),
+        Some(ID)
     );
-    assert!(!task.blocked && task.start_time > 0);
+    assert_eq!(finding.subject.recheck, None);
 }
 
 #[test]
 fn only_the_nodes_own_filesystems_raise_a_condition() {
     let node = Fixture::with(&[("/proc/1/mountinfo", MOUNTS)]);
     for device in ["nvme0n1p2", "dm-4", "sdb1"] {
-        assert!(!examined(&node, &read_only(device)).unproven, "{device}");
+        assert!(examined(&node, &read_only(device)).can_raise(), "{device}");
     }
     for device in ["vdc", "sdd", "sdb", "sdb2", "dm-40"] {
-        assert!(examined(&node, &read_only(device)).unproven, "{device}");
+        assert!(!examined(&node, &read_only(device)).can_raise(), "{device}");
     }
-    assert!(examined(&Fixture::with(&[]), &read_only("sdb1")).unproven);
+    assert!(!examined(&Fixture::with(&[]), &read_only("sdb1")).can_raise());
 }
 
 #[test]
 fn a_read_only_filesystem_stays_so_while_the_table_says_rw_and_ends_with_its_mount() {
     let node = Fixture::with(&[("/proc/1/mountinfo", MOUNTS)]);
-    let recheck = examined(&node, &read_only("sdb1")).recheck.unwrap();
+    let recheck = examined(&node, &read_only("sdb1")).subject.recheck.unwrap();
     assert!(!is_over(&node.host, &recheck).unwrap());
     for later in [
         MOUNTS.replace("31 21", "55 21"),
@@ -180,9 +171,9 @@ fn a_symlinked_kubelet_folder_makes_its_targets_filesystem_the_nodes() {
     let mounts =
         "21 1 8:1 / / rw - ext4 /dev/sda1 rw\n22 21 8:32 / /big\\040disk rw - ext4 /dev/sdc rw\n";
     let node = Fixture::with(&[("/proc/1/mountinfo", mounts)]);
-    assert!(examined(&node, &read_only("sdc")).unproven);
+    assert!(!examined(&node, &read_only("sdc")).can_raise());
     symlink("/big disk/kubelet", node.path("/var/lib/kubelet")).unwrap();
-    assert!(!examined(&node, &read_only("sdc")).unproven);
+    assert!(examined(&node, &read_only("sdc")).can_raise());
 }
 
 #[test]
@@ -227,4 +218,38 @@ fn disks_are_traced_through_volumes_arrays_and_controllers() {
     }
     assert!(!is_own_disk(&node, "sdx"));
     assert!(is_own_controller(&node, "nvme5") && !is_own_controller(&node, "nvme2"));
+}
+
+#[test]
+fn a_read_only_device_with_two_of_the_nodes_mounts_stays_so_until_the_last_ends() {
+    let (kubelet, runtime) = (
+        "30 21 8:17 /k /var/lib/kubelet rw - ext4 /dev/sdb1 rw\n",
+        "31 21 8:17 /c /var/lib/containerd rw - ext4 /dev/sdb1 rw\n",
+    );
+    let root = "21 1 8:1 / / rw - ext4 /dev/sda1 rw\n";
+    let node = Fixture::with(&[("/proc/1/mountinfo", &[root, kubelet, runtime].concat())]);
+    let recheck = examined(&node, &read_only("sdb1")).subject.recheck.unwrap();
+    for (left, is_ended) in [(runtime, false), (kubelet, false), ("", true)] {
+        node.write("/proc/1/mountinfo", [root, left].concat());
+        assert_eq!(is_over(&node.host, &recheck).unwrap(), is_ended, "{left}");
+    }
+}
+
+#[test]
+fn the_folder_of_a_kubelet_that_starts_after_the_agent_is_the_nodes_own() {
+    let mounts = "21 1 8:1 / / rw - ext4 /dev/sda1 rw\n22 21 8:32 / /data rw - ext4 /dev/sdc rw\n";
+    let node = Fixture::with(&[("/proc/1/mountinfo", mounts)]);
+    let mut check = OwnershipCheck::new(node.host.clone());
+    let mut is_own = || {
+        let mut found = matches(read_only("sdc")).remove(0);
+        check.examine(&mut found);
+        found.finding.can_raise()
+    };
+    assert!(!is_own());
+    node.write(
+        "/sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs",
+        "9\n",
+    );
+    node.write("/proc/9/cmdline", "kubelet\0--root-dir=/data/kubelet\0");
+    assert!(is_own());
 }

@@ -68,9 +68,9 @@ fn summary(log: &str) -> String {
     let rules = builtin(true).rules;
     let describe = |finding: Finding| {
         let rule = rules.iter().find(|rule| rule.id == finding.rule).unwrap();
-        let subject = finding.subject;
+        let (can_raise, subject) = (finding.can_raise(), finding.subject);
         let name = subject.process.or(subject.device).unwrap_or_default();
-        let mark = if rule.condition.is_some() && !subject.unproven {
+        let mark = if rule.condition.is_some() && can_raise {
             "!"
         } else {
             ""
@@ -93,7 +93,7 @@ fn older_and_newer_wordings_give_their_incidents() {
 
 #[test]
 fn a_rules_text_in_the_name_of_a_task_or_a_file_sets_nothing_off() {
-    let mut matcher = Matcher::new(&builtin(true).triggers);
+    let mut matcher = Matcher::new(&builtin(true).logs[0].triggers);
     let short = "XFS (a): x detected Shutting down filesystem\nOops: 0000 [#1]\nKilled process 1 (a) anon-rss:1kB";
     let logs = cases().map(|(log, _)| log).chain([short.to_owned()]);
     for line in logs.collect::<Vec<_>>().join("\n").lines() {
@@ -142,9 +142,10 @@ fn a_recovery_line_has_the_key_of_its_fault() {
 
 #[test]
 fn only_events_are_held_back_and_a_flush_amid_a_report_adds_none() {
-    let Builtin {
-        rules, triggers, ..
+    let Fragment {
+        rules, mut logs, ..
     } = builtin(true);
+    let triggers = logs.remove(0).triggers;
     let raises = |found: &Match| {
         (rules.iter()).any(|rule| rule.id == found.finding.rule && rule.condition.is_some())
     };
@@ -170,7 +171,7 @@ fn only_events_are_held_back_and_a_flush_amid_a_report_adds_none() {
 
 #[test]
 fn a_near_miss_says_what_is_in_the_way() {
-    let matcher = Matcher::new(&builtin(true).triggers);
+    let matcher = Matcher::new(&builtin(true).logs[0].triggers);
     for (line, rule, why) in [
         (
             "kernel: BUG: unable to handle kernel NULL pointer dereference at TEST",

@@ -4,7 +4,6 @@ use tempfile::{TempDir, tempdir};
 
 use super::*;
 use crate::{
-    kernel::builtin,
     logs::{
         RECORDS_PER_READ, read_backlog, source,
         testing::{Watched, append, eventually, has_open, log},
@@ -116,7 +115,7 @@ fn records_are_dropped_by_skip_boot_delay_and_lookback() {
 #[test]
 fn a_half_read_incident_holds_the_cursor_until_the_log_is_quiet() {
     let (root, path, mut log) = kernel_file();
-    log.triggers = builtin(false).triggers;
+    log = crate::kernel::fragment(log, false).logs.remove(0);
     let oops = |number| {
         format!(
             "1,{number},{number}000000,-;BUG: kernel NULL pointer dereference, address: 0000000000000000\n"

@@ -98,7 +98,7 @@ impl JournalFile {
         if self.next.is_none() {
             self.advance(query);
         }
-        // Its turn may be a hundred files away.
+        // This file's next turn may be a hundred files away.
         self.objects.forget();
     }
 

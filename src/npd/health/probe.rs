@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use super::{Component, Flags};
 use crate::host::systemd::dbus::Unit;
 use crate::{
-    host::{self, Host, cri, network},
+    host::{self, Failure, Host, cri, network},
     model::time::show_duration,
 };
 
@@ -58,8 +58,8 @@ pub async fn ask(flags: &Flags, unit: &Unit) -> Result<Answer> {
     }
     match cri::version(socket, timeout.min(limit(flags.cri_timeout))).await {
         Ok(_) => Ok(Answer::Fine),
-        Err(cri::Failure::Unhealthy(cause)) => Ok(Answer::Failing(cause)),
-        Err(cri::Failure::CannotAsk(cause)) => bail!("{}: {cause}", socket.display()),
+        Err(Failure::Unhealthy(cause)) => Ok(Answer::Failing(cause)),
+        Err(Failure::CannotAsk(cause)) => bail!("{}: {cause}", socket.display()),
     }
 }
 
@@ -105,10 +105,11 @@ async fn ask_endpoint(port: &str, route: &str, timeout: Duration) -> Result<Answ
     };
     let url: Uri = format!("http://{authority}:{port}/{route}").parse()?;
     Ok(
-        match (host::http::get(&url, &HeaderMap::new(), timeout, MAX_BODY).await)
+        match (host::http::get(&Host::new("/"), &url, &HeaderMap::new(), timeout, MAX_BODY).await)
             .map(|it| (it.status(), it.into_body()))
         {
             Ok((status, _)) => judge_status(status),
+            Err(Failure::CannotAsk(cause)) => bail!("cannot ask {url}: {cause}"),
             Err(cause)
                 if is_local && network::require_hosts_namespace(&Host::new("/")).is_err() =>
             {

@@ -101,7 +101,7 @@ fn read_wanted(root: &Json, warnings: &mut Vec<String>) -> Result<Vec<Wanted>, S
 
 fn read_known_modules(file: &Path) -> Result<Vec<String>, String> {
     let text = config::read(file)?;
-    let modules = Json::parse(file, &text)?.items()?;
+    let modules = Json::parse(file, &text.text)?.items()?;
     modules
         .iter()
         .map(|module| module.field("moduleName")?.text())

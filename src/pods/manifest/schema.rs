@@ -77,7 +77,15 @@ pub fn fields(name: &str, minor: u32) -> Vec<(&'static str, Shape)> {
 
 #[cfg(test)]
 mod tests {
+    use std::{
+        collections::{BTreeMap, BTreeSet},
+        fs,
+        path::Path,
+        process::Command,
+    };
+
     use k8s_openapi::api::core::v1::Pod;
+    use regex::Regex;
     use serde_json::{Value as Json, json};
 
     use super::*;
@@ -153,12 +161,57 @@ mod tests {
         }
     }
 
+    /// k8s-openapi builds for one version at a time, so the others are read from its source.
     #[test]
-    fn every_type_that_a_version_names_is_in_the_table() {
-        for minor in 30..40 {
-            assert!(
-                sample(Shape::Struct("PodList"), minor, &mut || 1)["items"][0]["spec"].is_object()
-            );
+    fn each_version_has_the_fields_that_its_published_api_has() {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args([
+            "metadata",
+            "--offline",
+            "--format-version=1",
+            "--filter-platform=host-tuple",
+        ]);
+        let metadata: Json = serde_json::from_slice(&cargo.output().unwrap().stdout).unwrap();
+        let mut packages = metadata["packages"].as_array().unwrap().iter();
+        let package = packages
+            .find(|package| package["name"] == "k8s-openapi")
+            .unwrap();
+        let source = Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("src");
+        let written = Regex::new(r#"serialize_field\(&mut state, "(\w+)""#).unwrap();
+        for minor in 33..=37 {
+            let mut published = BTreeMap::new();
+            for group in ["api/core/v1", "apimachinery/pkg/apis/meta/v1"] {
+                for file in fs::read_dir(source.join(format!("v1_{minor}/{group}")))
+                    .unwrap()
+                    .flatten()
+                {
+                    let name = file.file_name().into_string().unwrap().replace('_', "");
+                    published.insert(name, file.path());
+                }
+            }
+            let mut ahead = vec![Shape::Struct("Pod")];
+            while let Some(shape) = ahead.pop() {
+                match shape {
+                    Shape::List(item) | Shape::Map(item) => ahead.push(Shape::named(item)),
+                    Shape::Struct(name) => {
+                        let code =
+                            fs::read_to_string(&published[&format!("{}.rs", name.to_lowercase())])
+                                .unwrap();
+                        let theirs: BTreeSet<_> = written
+                            .captures_iter(&code)
+                            .map(|found| found.extract::<1>().1[0])
+                            .collect();
+                        let ours = fields(name, minor);
+                        assert_eq!(
+                            ours.iter().map(|field| field.0).collect::<BTreeSet<_>>(),
+                            theirs,
+                            "{name} in 1.{minor}"
+                        );
+                        ahead.extend(ours.into_iter().map(|(_, shape)| shape));
+                    }
+                    _ => {}
+                }
+            }
         }
     }
 }

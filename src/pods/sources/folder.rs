@@ -12,18 +12,14 @@ use tokio::sync::mpsc::Sender;
 use super::{
     Timing,
     reader::{File, Reader},
-    setup::Setup,
-    url::Endpoint,
+    setup::{Report, Setup},
 };
 use crate::{
     host::{
         Host,
         wait::{Changes, Waiter, Wake},
     },
-    model::{
-        pod::{Content, Scan},
-        text::one_line,
-    },
+    model::{pod::Content, text::one_line},
 };
 
 /// The steps of one save, such as an editor's rename and write, come closer together than this.
@@ -40,12 +36,6 @@ pub enum Progress {
     Found(Box<Report>),
 }
 
-#[derive(Clone, PartialEq)]
-pub struct Report {
-    pub scan: Scan,
-    pub endpoint: Option<Result<Endpoint, String>>,
-}
-
 pub struct Follower {
     pub host: Host,
     pub setup: Setup,
@@ -55,7 +45,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Returns when the stop_handle is dropped.
+    /// Returns when its stop handle is dropped.
     pub fn run(mut self, progress: &Sender<Progress>) {
         let mut changes = Changes::new();
         let mut writers = Writers::default();

@@ -18,10 +18,10 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 pub use self::offline::{FileVerdict, look_once, verdicts};
 use self::{
-    folder::{Follower, Progress, Report},
+    folder::{Follower, Progress},
     judge::Judge,
     reader::Reader,
-    setup::Setup,
+    setup::{Report, Setup},
 };
 use crate::{
     host::{
@@ -102,8 +102,9 @@ impl StaticSources {
         let (stop_handle, waiter) = wait::stop_handle()?;
         let (report, reports) = mpsc::channel(1);
         let unseen = Setup::undiscovered(sources).report(Listing::Missing).hung();
+        let relaying = relay(host.clone(), reports, unseen, judge.clone(), timing, inputs);
         let (sources, host) = (sources.clone(), host.clone());
-        let reader = Reader::new(host.clone(), judge.clone());
+        let reader = Reader::new(host.clone(), judge);
         let follow = move || {
             let follower = Follower {
                 setup: Setup::discover(&sources, &host),
@@ -116,7 +117,7 @@ impl StaticSources {
         };
         (thread::Builder::new().name("manifests".to_owned())).spawn(follow)?;
         let mut task = JoinSet::new();
-        task.spawn(relay(reports, unseen, judge, timing, inputs));
+        task.spawn(relaying);
         Ok(Self {
             _running: Some((stop_handle, task)),
         })
@@ -137,6 +138,7 @@ impl Report {
 ///
 /// A task ends when it is dropped and a thread does not, so no old scan can overtake a new one.
 async fn relay(
+    host: Host,
     mut progress: mpsc::Receiver<Progress>,
     mut if_hung: Report,
     judge: Judge,
@@ -173,7 +175,13 @@ async fn relay(
             polling.shutdown().await;
             followed.clone_from(&endpoint);
             if let Some(endpoint) = endpoint {
-                polling.spawn(url::follow(endpoint, judge.clone(), timing, inputs.clone()));
+                polling.spawn(url::follow(
+                    host.clone(),
+                    endpoint,
+                    judge.clone(),
+                    timing,
+                    inputs.clone(),
+                ));
             }
         }
     }

@@ -42,7 +42,7 @@ pub async fn look_once(
     host: &Host,
 ) -> io::Result<Vec<PodInput>> {
     let (sources, host, judge) = (sources.clone(), host.clone(), Judge::new(node_name, None));
-    let mut reader = Reader::new(host.clone(), judge.clone());
+    let (node, mut reader) = (host.clone(), Reader::new(host.clone(), judge.clone()));
     let scan = move || {
         let setup = Setup::discover(&sources, &host);
         setup.report(reader.read(&setup.path(), &mut |file| file.content.clone()))
@@ -50,7 +50,9 @@ pub async fn look_once(
     let report = Detached::default().run(SCAN_TIMEOUT, scan).await?;
     let mut inputs = vec![PodInput::Scanned(report.scan)];
     if let Some(endpoint) = report.endpoint {
-        inputs.push(PodInput::Fetched(url::fetch_once(endpoint, &judge).await));
+        inputs.push(PodInput::Fetched(
+            url::fetch_once(&node, endpoint, &judge).await,
+        ));
     }
     Ok(inputs)
 }

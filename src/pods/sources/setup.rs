@@ -1,26 +1,33 @@
 //! Where the manifests are: as our config says, else as the kubelet's does.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use super::{folder::Report, url::Endpoint};
+use super::url::Endpoint;
 use crate::{
-    host::{Host, kubelet::Kubelet},
+    host::{Host, facts::NodeFacts},
     model::pod::{Listing, PodSources, Scan},
 };
 
 const DEFAULT_PATH: &str = "/etc/kubernetes/manifests";
 
+/// One look at the manifest path, and the URL to follow beside it.
+#[derive(Clone, PartialEq)]
+pub struct Report {
+    pub scan: Scan,
+    pub endpoint: Option<Result<Endpoint, String>>,
+}
+
 #[derive(Debug)]
 pub struct Setup {
     ours: PodSources,
-    kubelet: Option<Kubelet>,
+    facts: Option<Arc<NodeFacts>>,
 }
 
 impl Setup {
     pub fn undiscovered(ours: &PodSources) -> Self {
         Self {
             ours: ours.clone(),
-            kubelet: None,
+            facts: None,
         }
     }
 
@@ -31,18 +38,14 @@ impl Setup {
     }
 
     pub fn refresh(&mut self, host: &Host) {
-        if self.ours.manifests.is_some() && self.ours.url.is_some() {
-            return;
-        }
-        let found = Kubelet::discover(host);
-        // A stopped kubelet's files may say less than its flags did, and its pods still run.
-        if found.running || !self.kubelet.as_ref().is_some_and(|known| known.running) {
-            self.kubelet = Some(found);
+        if self.ours.manifests.is_none() || self.ours.url.is_none() {
+            self.facts = Some(host.facts());
         }
     }
 
     fn named_path(&self) -> Option<&PathBuf> {
-        (self.ours.manifests.as_ref()).or_else(|| self.kubelet.as_ref()?.static_pod_path.as_ref())
+        (self.ours.manifests.as_ref())
+            .or_else(|| self.facts.as_ref()?.kubelet.static_pod_path.as_ref())
     }
 
     /// The node's path, spelled one way, since it goes into UIDs.
@@ -58,7 +61,7 @@ impl Setup {
                 self.ours.url_headers.clone(),
             ));
         }
-        let kubelet = self.kubelet.as_ref()?;
+        let kubelet = &self.facts.as_ref()?.kubelet;
         let url = kubelet.static_pod_url.as_ref()?;
         let headers = (kubelet.static_pod_url_headers.iter())
             .map(|(name, value)| {

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Timing, judge::Judge};
 use crate::{
-    host::{self, detached::Detached},
+    host::{self, Host, detached::Detached},
     model::{
         input::{Input, Inputs},
         pod::{Fetch, PodInput},
@@ -52,20 +52,21 @@ impl Endpoint {
         })
     }
 
-    async fn get(&self) -> Result<bytes::Bytes, String> {
+    async fn get(&self, host: &Host) -> Result<bytes::Bytes, String> {
         let late = |_| format!("no answer within {}", show_duration(TIMEOUT));
-        let body = tokio::time::timeout(TIMEOUT, self.get_through_redirects()).await;
+        let body = tokio::time::timeout(TIMEOUT, self.get_through_redirects(host)).await;
         body.map_err(late).flatten().map_err(|cause| {
             let host = self.url.authority().map_or("", |host| host.as_str());
             format!("cannot fetch manifests from {host}: {cause}")
         })
     }
 
-    async fn get_through_redirects(&self) -> Result<bytes::Bytes, String> {
+    async fn get_through_redirects(&self, host: &Host) -> Result<bytes::Bytes, String> {
         let limit = usize::try_from(MAX_BYTES).unwrap_or(usize::MAX);
         let mut at = self.clone();
         for _ in 0..MAX_REQUESTS {
-            let reply = host::http::get(&at.url, &at.headers, TIMEOUT, limit).await?;
+            let reply = host::http::get(host, &at.url, &at.headers, TIMEOUT, limit).await;
+            let reply = reply.map_err(|failure| failure.to_string())?;
             let status = reply.status();
             match reply.headers().get(LOCATION) {
                 _ if status == StatusCode::OK => return Ok(reply.into_body()),
@@ -104,11 +105,11 @@ fn basic_authentication(user: &str) -> Option<HeaderValue> {
 }
 
 /// One request, for a command that looks once.
-pub async fn fetch_once(endpoint: Result<Endpoint, String>, judge: &Judge) -> Fetch {
+pub async fn fetch_once(host: &Host, endpoint: Result<Endpoint, String>, judge: &Judge) -> Fetch {
     let fetched = async {
         let endpoint = endpoint?;
         Ok(judge
-            .body(&endpoint.url.to_string(), &endpoint.get().await?)
+            .body(&endpoint.url.to_string(), &endpoint.get(host).await?)
             .0)
     };
     fetched.await.unwrap_or_else(Fetch::Failed)
@@ -116,6 +117,7 @@ pub async fn fetch_once(endpoint: Result<Endpoint, String>, judge: &Judge) -> Fe
 
 /// Sends each answer that differs from the last, until it is dropped or nobody listens.
 pub async fn follow(
+    host: Host,
     endpoint: Result<Endpoint, String>,
     judge: Judge,
     timing: Timing,
@@ -133,7 +135,7 @@ pub async fn follow(
     let mut judging = Detached::default();
     let mut last = None;
     loop {
-        let answer = endpoint.get().await;
+        let answer = endpoint.get(&host).await;
         let digest = Some(answer.as_deref().map(xxh3_64).map_err(String::clone));
         if digest == last {
             drop(answer);

@@ -8,7 +8,7 @@ use crate::{
     },
     pods::{
         fixture::{NOTHING, Tracker, manifest},
-        plan,
+        fragment,
     },
 };
 
@@ -190,7 +190,7 @@ fn a_stray_file_is_an_event_only_unless_it_once_held_a_pod() {
     tracker.step(folder(&[("demo", "Static pods.")]));
     assert_eq!(tracker.raised(), ["ManifestRefused demo"]);
 
-    let rules = plan().rules;
+    let rules = fragment().rules;
     let event_only: Vec<_> = (rules.iter().filter(|rule| rule.condition.is_none()))
         .map(|rule| (&*rule.id, &*rule.reason))
         .collect();
@@ -256,7 +256,7 @@ fn the_rules_do_not_apply_where_nothing_is_named_and_the_default_folder_is_missi
             .results
             .iter()
             .map(|finding| (finding.rule.clone(), finding.verdict));
-        let rules = plan().rules.into_iter();
+        let rules = fragment().rules.into_iter();
         assert!(results.eq(rules.map(|rule| (rule.id, Verdict::NotApplicable))));
     }
     let mut named = Tracker::new();

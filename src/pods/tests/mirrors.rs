@@ -63,7 +63,7 @@ fn a_missing_mirror_is_raised_after_two_minutes_and_clears_when_it_comes() {
         finding.message,
         "static pod default/demo-node-a of demo.yaml has no mirror pod"
     );
-    assert!(!finding.subject.unproven);
+    assert!(finding.can_raise());
     tracker.change(&mirror("h1", "v1"));
     assert_eq!(tracker.verdict("MirrorPodMissing"), Some(Verdict::Ok));
 }
@@ -152,7 +152,7 @@ fn the_missing_mirror_of_a_pod_that_runs_once_is_an_event_only() {
     let mut tracker = node_with(folder(&[("demo.yaml", &once)]), &[&ended]);
     tracker.delete(&ended);
     assert_eq!(raised_after(&mut tracker, 120), MISSING);
-    assert!(tracker.result("MirrorPodMissing").unwrap().subject.unproven);
+    assert!(!tracker.result("MirrorPodMissing").unwrap().can_raise());
 }
 
 #[test]
@@ -254,19 +254,13 @@ fn a_mirror_without_a_manifest_is_orphaned_until_it_goes() {
     assert_eq!(tracker.verdict("MirrorPodOrphaned"), Some(Verdict::Ok));
     tracker.wait(1);
     assert_eq!(tracker.raised()[1..], ORPHANED);
-    assert!(
-        !tracker
-            .result("MirrorPodOrphaned")
-            .unwrap()
-            .subject
-            .unproven
-    );
+    assert!(tracker.result("MirrorPodOrphaned").unwrap().can_raise());
     tracker.delete(&mirror("h1", "v1"));
     assert_eq!(tracker.verdict("MirrorPodOrphaned"), Some(Verdict::Ok));
 }
 
 #[test]
-fn a_mirror_is_no_orphan_if_its_manifest_may_be_out_of_our_sight() {
+fn a_mirror_is_no_orphan_if_its_manifest_may_be_unreadable() {
     let from_a_file = mirror("h1", "v1");
     let source = "metadata annotations kubernetes.io/config.source";
     let cases = [
@@ -293,13 +287,7 @@ fn a_mirror_is_no_orphan_if_its_manifest_may_be_out_of_our_sight() {
 fn a_pod_that_only_claims_to_be_a_mirror_is_an_event_only() {
     let mut tracker = node_with(folder(&[]), &[&mirror("h1", "v1")]);
     assert_eq!(raised_after(&mut tracker, 120), ORPHANED);
-    assert!(
-        tracker
-            .result("MirrorPodOrphaned")
-            .unwrap()
-            .subject
-            .unproven
-    );
+    assert!(!tracker.result("MirrorPodOrphaned").unwrap().can_raise());
 }
 
 /// The agent starts again, with what the state file holds.
@@ -326,7 +314,7 @@ fn a_manifest_that_changed_while_the_agent_was_down_is_judged_as_if_it_had_seen_
             tracker
                 .results
                 .iter()
-                .all(|result| !result.subject.unproven)
+                .all(crate::model::finding::Finding::can_raise)
         );
     }
 }

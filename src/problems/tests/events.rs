@@ -68,7 +68,7 @@ fn events_of_kills(pods: impl IntoIterator<Item = String>) -> Vec<Event> {
     for pod in pods {
         let parts: Vec<_> = pod.split('/').map(str::to_owned).collect();
         let [namespace, workload, name] = parts.try_into().unwrap();
-        let blame = outbox::Blame {
+        let blame = crate::model::event::Blame {
             workload: Some((namespace.clone(), workload)),
             pod_uid: Some(name.clone()),
             process: None,

@@ -177,14 +177,31 @@ fn a_fault_that_may_be_a_pods_is_an_event_only() {
 }
 
 #[test]
+fn a_fault_that_no_proof_would_make_a_condition_names_none() {
+    let mut run = Run::new("{}");
+    run.log("NVRM: Xid (PCI:0000:3b:00): 13, pid=7, Graphics Exception");
+    run.log("nvme 0000:01:00.0: PCIe Bus Error: severity=Uncorrected (Non-Fatal), type=Transaction Layer");
+    run.log("mce: [Hardware Error]: CPU 0: Machine Check: 0 Bank 6: ae00000000801136");
+    let incidents = run.problems.tally.recent.iter();
+    let named: Vec<_> = incidents
+        .map(|it| (&it.condition, &it.condition_if_own))
+        .collect();
+    assert_eq!(named, [(&None, &None); 3]);
+}
+
+#[test]
 fn each_subject_holds_the_condition_until_its_own_recheck_passes() {
     let mut run = Run::new("{}");
     run.log(READ_ONLY);
     run.log(&READ_ONLY.replace("vda1", "vdb1"));
     let rule = run.finding("FilesystemIsReadOnly", Verdict::Ok, "").rule;
-    for hold in &mut run.problems.rules.get_mut(&rule).unwrap().holds {
-        let (mount_id, device) = (21, hold.key.clone());
-        hold.recheck = Some(Recheck::Mounted { mount_id, device });
+    for mut problem in run.problems.ledger.of(&rule).to_vec() {
+        problem.recheck = Some(Recheck::Mounted {
+            mount_id: 21,
+            other_mount_ids: Vec::new(),
+            device: problem.key.clone(),
+        });
+        run.problems.ledger.raise(&rule, problem);
     }
     assert_eq!(run.problems.rechecks().count(), 2);
 

@@ -1,20 +1,18 @@
 //! The life cycle of a problem, from a config's text and a log's lines to conditions and events.
 
+mod changes;
 mod events;
 mod logs;
 mod polls;
 mod restarts;
 
-use std::path::Path;
-
 use super::*;
 use crate::{
-    config,
     matcher::Matcher,
     model::{
         condition::Status::{False, True, Unknown},
         event::Event,
-        finding::{Finding, Verdict},
+        finding::{Attribution, Finding, Verdict},
         input::LogBatch,
         record::{Arrival, LogPosition, Record},
     },
@@ -31,7 +29,7 @@ fn pool(more: &str) -> String {
 }
 
 fn plan(config: &str) -> Plan {
-    config::parse(config, Path::new("test"), &config::Context::default()).unwrap()
+    crate::plan::of_text(config).unwrap()
 }
 
 fn boot(id: &str) -> Boot {
@@ -47,6 +45,7 @@ struct Run {
     records: u64,
     /// Whether the tasks and devices in the log are the node's own.
     proves: bool,
+    changes: Vec<Change>,
 }
 
 impl Run {
@@ -65,6 +64,7 @@ impl Run {
             now,
             records: 0,
             proves: true,
+            changes: Vec::new(),
         }
     }
 
@@ -114,6 +114,7 @@ impl Run {
             ..LogBatch::default()
         };
         self.problems.take_batch(&batch, &Pods::default(), self.now);
+        self.publish();
     }
 
     fn log(&mut self, text: &str) {
@@ -152,19 +153,23 @@ impl Run {
         matcher.feed(&record, &mut batch.matches);
         matcher.flush(&mut batch.matches);
         for found in &mut batch.matches {
-            found.finding.subject.unproven &= !self.proves;
+            if self.proves && found.finding.attribution.needs.is_proof() {
+                found.finding.attribution = Attribution::NODE;
+            }
         }
         self.problems.take_batch(&batch, &Pods::default(), self.now);
+        self.publish();
     }
 
     fn finding(&self, reason: &str, verdict: Verdict, message: &str) -> Finding {
         let rule = self.plan.rules.iter().find(|rule| rule.reason == reason);
-        Finding::new(&rule.unwrap().id, verdict, message)
+        Finding::new(&rule.unwrap().id, verdict, Attribution::NODE, message)
     }
 
     fn take(&mut self, findings: &[Finding]) {
         self.wait(1);
         (self.problems).take_poll(findings, &Pods::default(), self.now);
+        self.publish();
     }
 
     fn poll(&mut self, reason: &str, verdict: Verdict, message: &str) {
@@ -190,8 +195,13 @@ impl Run {
         self.problems.shown[kind].clone()
     }
 
+    fn publish(&mut self) {
+        self.changes.extend(self.problems.publish(self.now));
+    }
+
     /// Delivers what is queued.
     fn events(&mut self) -> Vec<Event> {
+        self.publish();
         let outbox = &mut self.problems.outbox;
         let deliver = || {
             let event = outbox.next()?.clone();

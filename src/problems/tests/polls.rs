@@ -121,7 +121,9 @@ fn a_failure_needs_as_many_proofs_in_a_row_to_become_a_condition() {
     run.poll("Slow", Verdict::Ok, "");
     let statuses = [false, false, false, true, true, true, false].map(|proven| {
         let mut finding = run.finding("Slow", Verdict::Raised, "stalled");
-        finding.subject.unproven = !proven;
+        if !proven {
+            finding.attribution = Attribution::UNVERIFIED;
+        }
         run.take(&[finding]);
         run.status("Storage").unwrap()
     });
@@ -172,4 +174,19 @@ fn a_rule_that_counts_changes_describes_each_and_keeps_its_first_message() {
         ]
     );
     assert_eq!(run.counted("Slow"), 1);
+}
+
+#[test]
+fn each_subject_needs_its_own_failures_in_a_row() {
+    let mut run = Run::new(PLUGIN);
+    let mut poll = |disks: &[&str]| {
+        let full = |disk: &&str| about(disk, run.finding("Slow", Verdict::Raised, disk));
+        run.take(&disks.iter().map(full).collect::<Vec<_>>());
+        run.counted("Slow")
+    };
+    let (one, both) = (&["a"][..], &["a", "b"][..]);
+    assert_eq!(
+        [one, one, one, both, both, one, both, both, both].map(&mut poll),
+        [0, 0, 1, 1, 1, 1, 1, 1, 2]
+    );
 }

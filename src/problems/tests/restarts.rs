@@ -53,7 +53,7 @@ fn a_condition_that_is_absent_by_default_keeps_its_time_over_a_restart() {
             .iter()
             .filter(|rule| &*rule.detector == "staticPods");
         let findings: Vec<_> = rules
-            .map(|rule| Finding::new(&rule.id, Verdict::Ok, ""))
+            .map(|rule| Finding::new(&rule.id, Verdict::Ok, Attribution::NODE, ""))
             .collect();
         run.take(&findings);
     };
@@ -261,6 +261,40 @@ fn a_condition_that_was_taken_over_is_not_cleared_by_another_devices_recovery() 
         run.status("ReadonlyFilesystem").unwrap()
     });
     assert_eq!(statuses, [True, False]);
+}
+
+#[test]
+fn only_a_line_about_the_same_device_keeps_the_nodes_condition_from_being_taken_over() {
+    let (mounted, read_only) = ("mounted filesystem", "Remounting filesystem read-only");
+    for (device, line, status) in [
+        ("vdc", mounted, True),
+        ("dm-1", mounted, True),
+        ("vdc", read_only, True),
+        ("dm-10", mounted, False),
+    ] {
+        let message = format!("EXT4-fs (dm-10): {read_only}");
+        let node = node_with(
+            "ReadonlyFilesystem",
+            "True",
+            "FilesystemIsReadOnly",
+            &message,
+            "first",
+        );
+        for is_backlog in [true, false] {
+            let mut run = Run::new("{}");
+            run.proves = false;
+            if is_backlog {
+                run.backlog(900, &format!("EXT4-fs ({device}): {line}"));
+            }
+            run.problems.adopt(&node, run.now);
+            run.log(&format!("EXT4-fs ({device}): {line}"));
+            assert_eq!(
+                run.status("ReadonlyFilesystem"),
+                Some(status),
+                "{device}: {line}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -180,3 +180,55 @@ fn with_no_kernel_log_the_mount_table_decides_whether_a_filesystem_holds_the_gat
     node.wait_for_no_taint(TAINT);
     node.wait_for_condition("ReadonlyFilesystem", "Unknown");
 }
+
+/// A continuous gate on the API server's own `/version`, whose certificate no usual bundle has.
+fn https_gate(node: &Node) -> Agent {
+    let keys = format!(
+        "{}, maxNodes: unlimited, requires: [http: '{}/version']",
+        super::CONTINUOUS,
+        node.cluster.api.url
+    );
+    let agent = Agent::new(node, &super::gate(&keys));
+    agent
+        .env("SSL_CERT_FILE", "/dev/null")
+        .env("SSL_CERT_DIR", "/nonexistent")
+}
+
+fn trust_the_api_server(agent: &Agent, node: &Node) {
+    let certificate =
+        std::fs::read(node.cluster.kubeconfig().with_file_name("server.crt")).unwrap();
+    agent
+        .host
+        .write("/etc/pki/tls/certs/ca-bundle.crt", certificate);
+}
+
+fn wait_for_requirement(agent: &Agent, state: &str, why: &str) {
+    crate::support::wait_until(&format!("{state}: {why}"), || {
+        let requirement = &agent.get("/gates")[0]["requirements"][0];
+        requirement["state"] == state && text(&requirement["why"]).contains(why)
+    });
+}
+
+#[test]
+fn an_https_requirement_is_unknown_with_no_certificate_authorities_and_takes_the_nodes() {
+    let node = Node::new();
+    let agent = https_gate(&node).started();
+    wait_for_requirement(&agent, "unknown", "no certificate authorities");
+    trust_the_api_server(&agent, &node);
+    wait_for_requirement(&agent, "met", "200");
+    assert!(!agent.log().contains("GateClosed") && !node.has_taint(TAINT));
+}
+
+#[test]
+fn an_agent_that_is_out_of_descriptors_taints_no_healthy_node() {
+    let node = Node::new();
+    let agent = https_gate(&node).arg("--log-level=debug");
+    trust_the_api_server(&agent, &node);
+    let agent = agent.started();
+    wait_for_requirement(&agent, "met", "200");
+    agent.limit_descriptors(8);
+    agent.wait_for_log("Too many open files");
+    agent.limit_descriptors(1024);
+    wait_for_requirement(&agent, "met", "200");
+    assert!(!agent.log().contains("GateClosed") && !node.has_taint(TAINT));
+}

@@ -306,12 +306,12 @@ fn log_patterns_count_the_units_lines_and_no_shell_reads_them() {
         ("--log-pattern=1:pleg --loopback-time=1ns", 0),
     ] {
         // The checker reads the usual folders, so it gets mounts of its own.
-        let mounts = r#"mount -n -t tmpfs none /run && mount -n -t tmpfs none /var/log && ln -s "$0" /var/log/journal && exec "$@""#;
-        let mut checker = Command::new("unshare");
-        checker
-            .args(["--map-root-user", "--mount", "sh", "-c", mounts])
-            .arg(journal.path())
-            .arg(nodevigil().get_program());
+        let mounts = format!(
+            "mount -n -t tmpfs none /run && mount -n -t tmpfs none /var/log && ln -s '{}' /var/log/journal",
+            journal.path().display()
+        );
+        let mut checker = crate::support::unshared_command(&["--mount"], &mounts);
+        checker.arg(nodevigil().get_program());
         assert_ends(&systemd.check(checker, port, flags), code, "");
         assert_eq!(systemd.take_kills().is_empty(), code == 0, "{flags}");
     }

@@ -1,6 +1,6 @@
 //! What reaches the API server and the ports, under node-problem-detector's role.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use jiff::Timestamp;
 
@@ -206,17 +206,10 @@ fn a_pods_service_account_reaches_the_server_that_the_uri_names() {
         let monitor = json!({"plugin": "custom", "conditions": [npd::condition("Broken")]});
         fs::write(files.file("m.json"), monitor.to_string()).unwrap();
 
-        let as_in_a_pod = r#"mount -n -t tmpfs none /var/run && mkdir -p "$0" && ln -s "$PWD" "$0/serviceaccount" && exec "$@""#;
-        let mut command = Command::new("unshare");
+        let as_in_a_pod = "mount -n -t tmpfs none /var/run && mkdir -p /var/run/secrets/kubernetes.io \
+                           && ln -s \"$PWD\" /var/run/secrets/kubernetes.io/serviceaccount";
+        let mut command = crate::support::unshared_command(&["--mount"], as_in_a_pod);
         command
-            .args([
-                "--map-root-user",
-                "--mount",
-                "sh",
-                "-c",
-                as_in_a_pod,
-                "/var/run/secrets/kubernetes.io",
-            ])
             .arg(nodevigil().get_program())
             .args([
                 "--config.custom-plugin-monitor=m.json",

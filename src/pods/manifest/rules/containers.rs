@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use super::{
     INT32_MAX, Pod, downward,
     field::{Check, Field},
-    formats::{DNS_LABEL, ENV_NAME, HEADER_NAME, PATH, PORT_NAME, STRICT_ENV_NAME, TRIMMED},
+    formats::{
+        DNS_LABEL, ENV_NAME, HEADER_NAME, PATH, PORT_NAME, PULL_POLICIES, STRICT_ENV_NAME, TRIMMED,
+    },
     resources,
     volumes::{self, Volumes},
 };
 
-pub const PULL_POLICIES: &str = "Always, IfNotPresent, Never";
 const PORTS: std::ops::RangeInclusive<i64> = 1..=65535;
 const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 

@@ -2,6 +2,8 @@
 
 use crate::model::names;
 
+pub const PULL_POLICIES: &str = "Always, IfNotPresent, Never";
+
 pub struct Format {
     test: fn(&str) -> bool,
     /// Completes "must be".

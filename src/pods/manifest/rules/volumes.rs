@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     downward,
     field::{Check, Field, Flaw, is_among},
-    formats::{DNS_LABEL, PATH, RELATIVE_PATH},
+    formats::{DNS_LABEL, PATH, PULL_POLICIES, RELATIVE_PATH},
 };
 
 /// The kind of each volume, by its name.
@@ -74,10 +74,7 @@ fn source<'a>(kind: &str, source: Field<'a>) -> Check<'a> {
         "emptyDir" => super::resources::not_negative(source.get("sizeLimit")),
         "nfs" => path.demand(path.text().starts_with('/'), "must be an absolute path"),
         "gitRepo" => source.get("directory").fits(&RELATIVE_PATH),
-        "image" => source
-            .get("pullPolicy")
-            .filled()
-            .one_of(super::containers::PULL_POLICIES),
+        "image" => source.get("pullPolicy").filled().one_of(PULL_POLICIES),
         "fc" => either(source, "targetWWNs", "wwids"),
         "flocker" => either(source, "datasetName", "datasetUUID"),
         "downwardAPI" => source.get("items").items().try_for_each(downward_file),

@@ -110,7 +110,14 @@ async fn a_look_that_hangs_is_unreadable_until_it_ends_and_a_sleep_is_not() {
     let report = Setup::undiscovered(&at("/pods")).report(Listing::Missing);
     let ((thread, progress), (inputs, mut sent)) = (mpsc::channel(1), mpsc::channel(1));
     let (judge, timing) = (Judge::new(NODE, None), timing(NEVER, NEVER));
-    tokio::spawn(relay(progress, report.hung(), judge, timing, inputs));
+    tokio::spawn(relay(
+        Fixture::with(&[]).host,
+        progress,
+        report.hung(),
+        judge,
+        timing,
+        inputs,
+    ));
     let mut next = async || match tokio::time::timeout(NEVER, sent.recv()).await {
         Ok(Some(Input::Pods(PodInput::Scanned(scan)))) => Some(scan.listing),
         _ => None,

@@ -1,0 +1,73 @@
+//! The one cached view of the node. It outlives reloads and a stopped kubelet.
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use super::{Host, kubelet::Kubelet, lock};
+
+/// The mark of a kubelet that has answered on its health port.
+pub const KUBELET_ANSWERED: &str = "kubelet";
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub kubelet: Kubelet,
+    /// Where the root, the kubelet's and the runtime's folders lead, through any symlinks.
+    pub own_dirs: Vec<PathBuf>,
+}
+
+impl Host {
+    /// Looks at the node anew. It blocks, and can hang on a dead mount.
+    pub fn facts(&self) -> Arc<NodeFacts> {
+        let found = Kubelet::discover(self);
+        let kubelet = match self.last_facts() {
+            // Keep the last setup: a stopped kubelet has no command line to read.
+            Some(last) if last.kubelet.running && !found.running => last.kubelet.clone(),
+            // A kubelet that has worked stays expected when its files go.
+            Some(last) if !found.configured && self.has_seen(KUBELET_ANSWERED) => {
+                last.kubelet.clone()
+            }
+            _ => found,
+        };
+        let own_dirs = kubelet
+            .own_dirs()
+            .iter()
+            .map(|dir| self.real_path(dir))
+            .collect();
+        let facts = Arc::new(NodeFacts { kubelet, own_dirs });
+        let mut last = lock(&self.cache.facts);
+        // A slow look that began before the kubelet did must not undo a later one.
+        if facts.kubelet.running || !last.as_ref().is_some_and(|last| last.kubelet.running) {
+            *last = Some(facts.clone());
+        }
+        facts
+    }
+
+    /// Never blocks.
+    pub fn last_facts(&self) -> Option<Arc<NodeFacts>> {
+        lock(&self.cache.facts).clone()
+    }
+
+    pub fn has_seen(&self, mark: &str) -> bool {
+        lock(&self.cache.seen_this_boot).contains(mark)
+    }
+
+    /// Returns whether the mark is new.
+    pub fn note_seen(&self, mark: &str) -> bool {
+        !self.has_seen(mark) && lock(&self.cache.seen_this_boot).insert(mark.to_owned())
+    }
+
+    /// Whether the node has an NVIDIA GPU, with or without its driver.
+    pub fn has_gpu(&self) -> bool {
+        let list = |folder| {
+            let entries = self.resolve(folder).and_then(fs::read_dir);
+            entries.into_iter().flatten().flatten()
+        };
+        list("/proc/driver/nvidia/gpus").next().is_some()
+            || list("/sys/bus/pci/devices").any(|device| {
+                let has = |file, start| {
+                    fs::read_to_string(device.path().join(file))
+                        .is_ok_and(|id| id.starts_with(start))
+                };
+                has("vendor", "0x10de") && has("class", "0x03")
+            })
+    }
+}

@@ -1,0 +1,60 @@
+//! What the ledger of problems tells of each step. Events, metrics and the commands consume it.
+
+use super::{
+    event::{Blame, Event, Incident},
+    rule::RuleId,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Opened(Problem),
+    /// An active problem was found again.
+    Repeated(Problem),
+    Ended(Problem, EndCause),
+    /// An event is due. Old backlog opens a problem with no report, and an OOM kill is a report
+    /// with no problem that lasts.
+    Reported(Box<Report>),
+}
+
+impl Change {
+    pub fn into_incident(self) -> Option<Incident> {
+        match self {
+            Self::Reported(report) => report.incident,
+            _ => None,
+        }
+    }
+}
+
+/// One rule's problem with one subject.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub rule: RuleId,
+    pub subject: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndCause {
+    /// A poll, a re-check or a recovery line showed that it is over.
+    Recovered,
+    /// Its rule's `clearAfter` has passed.
+    Expired,
+    ClearedByOperator,
+    /// The Node shows its condition as False since after its line.
+    ClearedOnNode,
+    RuleRemoved,
+    /// It was taken over from the Node, and its rule has now found a subject.
+    Superseded,
+    /// Its rule has too many subjects.
+    Evicted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub event: Event,
+    pub blame: Blame,
+    /// Absent for an event that tells of no problem, such as a recovery or a gate's.
+    pub incident: Option<Incident>,
+    /// Whether the incident adds to `problem_counter`.
+    pub in_metrics: bool,
+}

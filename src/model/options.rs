@@ -1,0 +1,156 @@
+//! The keys that a check has of its own, and their validated values.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
+
+use super::time::parse_duration;
+
+/// A key below `checks.NAME`, whose value is a `T`.
+pub struct CheckOption<T> {
+    pub key: OptionKey,
+    take: fn(&OptionValue) -> Option<T>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct OptionKey {
+    pub name: &'static str,
+    pub kind: OptionType,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum OptionType {
+    Percent,
+    /// A duration, or a bare number of hours.
+    Hours,
+    Count {
+        of: &'static str,
+        max: u32,
+    },
+    Duration,
+    Address,
+    Socket,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum OptionValue {
+    Number(f64),
+    Duration(Duration),
+    Address(SocketAddr),
+    Path(PathBuf),
+}
+
+/// The values that a config gives one check's keys.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options(pub BTreeMap<&'static str, OptionValue>);
+
+impl Options {
+    pub fn get<T>(&self, option: &CheckOption<T>) -> Option<T> {
+        (option.take)(self.0.get(option.key.name)?)
+    }
+}
+
+/// Defines a constructor that ties a key's type to the Rust type of its value.
+macro_rules! typed_option {
+    ($name:ident($($arg:ident: $arg_type:ty),*) -> $value:ty, $kind:expr, $variant:ident) => {
+        impl CheckOption<$value> {
+            pub const fn $name(name: &'static str $(, $arg: $arg_type)*) -> Self {
+                Self {
+                    key: OptionKey { name, kind: $kind },
+                    take: |value| match value {
+                        OptionValue::$variant(value) => Some(value.to_owned()),
+                        _ => None,
+                    },
+                }
+            }
+        }
+    };
+}
+
+typed_option!(percent() -> f64, OptionType::Percent, Number);
+typed_option!(hours() -> f64, OptionType::Hours, Number);
+typed_option!(count(of: &'static str, max: u32) -> f64, OptionType::Count { of, max }, Number);
+typed_option!(duration() -> Duration, OptionType::Duration, Duration);
+typed_option!(address() -> SocketAddr, OptionType::Address, Address);
+typed_option!(socket() -> PathBuf, OptionType::Socket, Path);
+
+impl OptionType {
+    /// The error says what is wanted.
+    pub fn parse(self, text: &str) -> Result<OptionValue, String> {
+        let bare = text.parse::<f64>().ok();
+        let number = |value: Option<f64>, wanted: &str, max: u32, unit: &str| {
+            let fits = value.filter(|value| *value > 0.0 && *value <= f64::from(max));
+            (fits.map(OptionValue::Number))
+                .ok_or_else(|| format!("must be {wanted}, above 0 and at most {max}{unit}"))
+        };
+        match self {
+            Self::Percent => {
+                if let Some(fraction) = bare.filter(|bare| *bare > 0.0 && *bare <= 1.0) {
+                    let percent = (fraction * 1e8).round() / 1e6;
+                    return Err(format!(
+                        "{text} can be read two ways: write {percent}% or {fraction}%"
+                    ));
+                }
+                let signed = || text.strip_suffix('%')?.trim_end().parse().ok();
+                number(bare.or_else(signed), "a percentage such as 80%", 100, "%")
+            }
+            Self::Hours => {
+                let span = || Some(parse_duration(text)?.as_secs_f64() / 3600.0);
+                number(bare.or_else(span), "a duration such as 9h", 8760, "h")
+            }
+            Self::Count { of, max } => number(bare, &format!("a number of {of}"), max, ""),
+            Self::Duration => (parse_duration(text).map(OptionValue::Duration))
+                .ok_or_else(|| "must be a duration such as 30s, 5m or 1h30m".to_owned()),
+            Self::Address => (text.parse().map(OptionValue::Address)).map_err(|_| {
+                "must be an IP address and a port, such as 127.0.0.1:10248".to_owned()
+            }),
+            Self::Socket => match text.trim_start_matches("unix://") {
+                path if path.starts_with('/') => Ok(OptionValue::Path(path.into())),
+                _ => Err("must be an absolute path".to_owned()),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{OptionType::*, OptionValue::Number};
+
+    #[test]
+    fn a_number_may_carry_its_unit_and_must_fit_its_range() {
+        for (kind, text, value) in [
+            (Percent, "100", 100.0),
+            (Percent, "80%", 80.0),
+            (Percent, "80 %", 80.0),
+            (Percent, "0.8%", 0.8),
+            (Hours, "0.5", 0.5),
+            (Hours, "90m", 1.5),
+            (
+                Count {
+                    of: "tasks",
+                    max: 5000,
+                },
+                "5000",
+                5000.0,
+            ),
+        ] {
+            assert_eq!(kind.parse(text), Ok(Number(value)));
+        }
+        for refused in ["0", "-1", "100.1", "101%", "NaN", "most"] {
+            assert_eq!(
+                Percent.parse(refused).unwrap_err(),
+                "must be a percentage such as 80%, above 0 and at most 100%"
+            );
+        }
+    }
+
+    #[test]
+    fn a_bare_fraction_is_refused_with_both_readings() {
+        for (text, readings) in [
+            ("0.8", "80% or 0.8%"),
+            (".07", "7% or 0.07%"),
+            ("1", "100% or 1%"),
+        ] {
+            let error = Percent.parse(text).unwrap_err();
+            assert!(error.ends_with(readings), "{error}");
+        }
+    }
+}

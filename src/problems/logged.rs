@@ -1,0 +1,279 @@
+//! What a log's matches do to the ledger.
+
+use std::time::Duration;
+
+use super::{
+    Problems, Unsaved,
+    ledger::ActiveProblem,
+    reports::{FROM_MOUNT_TABLE, Occurrence, log_decision},
+    rule_state::{MAX_LOGGED_SUBJECTS, SourceHealth, Unjudged},
+};
+use crate::{
+    model::{
+        change::EndCause,
+        condition::Status,
+        finding::{Finding, Match, Verdict},
+        input::LogBatch,
+        recheck::Ownership,
+        record::{Arrival, Cursor},
+        rule::{Counting, RuleId},
+        text::{fingerprint, one_line},
+        time::Now,
+    },
+    pods::Pods,
+};
+
+impl Problems {
+    pub fn take_batch(&mut self, batch: &LogBatch, pods: &Pods, now: Now) {
+        let Some(progress) = self.logs.get_mut(&batch.log) else {
+            return;
+        };
+        progress.lost += batch.lost;
+        progress.cut += batch.cut;
+        let moved = batch
+            .cursor
+            .is_some_and(|cursor| progress.cursor.replace(cursor) != Some(cursor));
+        // A file's backlog has one age for all its lines.
+        let replays = !progress.resumed && progress.file.is_none();
+        let reach = if progress.resumed {
+            Duration::MAX
+        } else {
+            progress.lookback
+        };
+        if batch.caught_up && matches!(progress.health.replace(Ok(())), Some(Err(_))) {
+            tracing::info!(log = &*batch.log, "the log can be read again");
+        }
+        if moved || !batch.matches.is_empty() {
+            self.mark(Unsaved::Progress);
+        }
+        for of_record in (batch.matches).chunk_by(|one, next| one.position == next.position) {
+            // A line that says "failed, now recovered" only clears.
+            let clears = |rule: &str| {
+                (of_record.iter().map(|found| &found.finding))
+                    .any(|finding| finding.verdict == Verdict::Ok && *finding.rule == *rule)
+            };
+            for found in of_record {
+                if found.finding.verdict == Verdict::Ok || !clears(&found.finding.rule) {
+                    self.take_match(found, reach, replays, pods, now);
+                }
+            }
+        }
+        if (batch.matches.first()).is_some_and(|found| found.position.arrival != Arrival::Live) {
+            self.drop_cleared(now);
+        }
+        if batch.caught_up {
+            self.set_health(&batch.log, &SourceHealth::Working, now);
+        }
+    }
+
+    /// Backlog older than `reach` moves conditions, but gives no event.
+    fn take_match(&mut self, found: &Match, reach: Duration, replays: bool, pods: &Pods, now: Now) {
+        let Match { finding, position } = found;
+        let Some(state) = self.rules.get_mut(&finding.rule) else {
+            return;
+        };
+        let age = match position.arrival {
+            Arrival::Live => None,
+            Arrival::Backlog { age } => Some(age),
+        };
+        let is_recent = age.is_none_or(|age| age < reach);
+        let time = now.ago(age.unwrap_or_default());
+        let occurrence = Occurrence::new(finding, pods, time, Some(position.cursor));
+        let (kind, key) = (state.rule.condition.clone(), &finding.subject.key);
+        // A fault that outlasts a reboot need not be in this boot's log, so only a recovery settles it.
+        if kind.is_some() && (state.rule.clear_on_reboot || finding.verdict == Verdict::Ok) {
+            state.note_logged(key.clone());
+            state.note_logged(one_line(&occurrence.message));
+        }
+
+        let mut is_incident = false;
+        let decision = if finding.verdict == Verdict::Raised {
+            let is_enough = if finding.can_raise() {
+                state.count_match(key, position.time)
+            } else {
+                state.rule.repeats.is_none()
+            };
+            is_incident = is_recent
+                && (is_enough || kind.is_some())
+                && match state.rule.counting {
+                    Counting::EachMatch => true,
+                    Counting::PerIncident => self.dedup.begins(&state.rule, key, position.time),
+                    Counting::OnChange { .. } => false,
+                };
+            self.raise_logged(&occurrence, found, is_enough, replays && age.is_some(), now)
+        } else {
+            state.unjudged.retain(|open| !open.problem.is_about(key));
+            state
+                .matches
+                .retain(|subject, _| !key.is_empty() && subject != key);
+            self.dedup.end(&state.rule, key);
+            self.ledger
+                .end(&finding.rule, EndCause::Recovered, |problem| {
+                    problem.is_about(key)
+                });
+            "a recovery"
+        };
+        log_decision(finding, decision);
+        if !is_recent {
+            log_decision(
+                finding,
+                "no event, since the line is older than the lookback",
+            );
+        }
+
+        if let Some(kind) = kind {
+            let before = self.refresh(&kind, now);
+            if is_recent {
+                self.report_change(&kind, before.as_ref(), &occurrence, now);
+            }
+        }
+        if is_incident {
+            self.report(&occurrence, now);
+        }
+    }
+
+    /// Raises a line's problem if nothing stands against that. Returns the decision in words.
+    fn raise_logged(
+        &mut self,
+        occurrence: &Occurrence,
+        Match { finding, position }: &Match,
+        is_enough: bool,
+        replayed: bool,
+        now: Now,
+    ) -> &'static str {
+        let Some(state) = self.rules.get_mut(&finding.rule) else {
+            return "its rule has gone";
+        };
+        let (rule, subject) = (&state.rule, &finding.subject);
+        let Some(kind) = &rule.condition else {
+            return "no condition, since its rule has none";
+        };
+        let age = match position.arrival {
+            Arrival::Live => Duration::ZERO,
+            Arrival::Backlog { age } => age,
+        };
+        if rule.clear_after.is_some_and(|quiet| age >= quiet) {
+            return "no condition, since the line is older than clearAfter";
+        }
+        // A file's cursor outlasts a reboot, so its backlog can be of the last boot.
+        if rule.clear_on_reboot && age > now.uptime {
+            return "no condition, since the line is from before the boot";
+        }
+        if !finding.can_raise() && subject.open_question.is_none() {
+            return finding.attribution.needs.why_no_condition();
+        }
+        if !is_enough
+            && self
+                .ledger
+                .of(&rule.id)
+                .iter()
+                .all(|problem| problem.key != subject.key)
+        {
+            return "no condition, since there are fewer matches than count";
+        }
+        let problem = ActiveProblem {
+            raised: occurrence.time,
+            last_seen: now.uptime.saturating_sub(age),
+            recheck: subject.recheck.clone(),
+            line: Some(line_hash(&self.boot.id, &rule.id, position.cursor)),
+            replayed,
+            ..ActiveProblem::new(&subject.key, occurrence.message.clone(), 0, now)
+        };
+        let keeps_message = rule.counting == Counting::OnChange { message_too: false }
+            && (self.shown.get(kind))
+                .is_some_and(|shown| shown.status == Status::True && shown.reason == rule.reason);
+        if let Some(question) = &subject.open_question {
+            let question = (**question).clone();
+            state.ask(Unjudged { problem, question });
+            "its condition is Unknown until the proof can be read"
+        } else if keeps_message {
+            self.ledger
+                .repeat(&rule.id, problem.line, problem.last_seen);
+            "its condition is True already"
+        } else {
+            self.raise_as_latest(&finding.rule, problem);
+            "raises its condition"
+        }
+    }
+
+    fn raise_as_latest(&mut self, rule: &RuleId, problem: ActiveProblem) {
+        if let Some(state) = self.rules.get_mut(rule) {
+            state.applies();
+        }
+        let order = self.ledger.next_order();
+        self.ledger.raise(rule, ActiveProblem { order, ..problem });
+        if let Some(oldest) = (self.ledger.of(rule).iter().rev()).nth(MAX_LOGGED_SUBJECTS) {
+            let key = oldest.key.clone();
+            self.ledger
+                .end(rule, EndCause::Evicted, |problem| problem.key == key);
+        }
+    }
+
+    /// Settles an open question. Its incident has had its event.
+    pub fn take_judgement(&mut self, rule: &RuleId, key: &str, ownership: Ownership, now: Now) {
+        let Some(state) = self.rules.get_mut(rule) else {
+            return;
+        };
+        let open = (state
+            .unjudged
+            .extract_if(.., |open| open.problem.key == key))
+        .next();
+        if let (Some(open), Ownership::Nodes(recheck)) = (open, ownership) {
+            self.raise_as_latest(
+                rule,
+                ActiveProblem {
+                    recheck,
+                    ..open.problem
+                },
+            );
+        }
+        self.drop_cleared(now);
+        self.refresh_all(now);
+    }
+
+    /// A re-check has found that a logged problem is over.
+    pub fn recover(&mut self, rule: &RuleId, key: &str, now: Now) {
+        self.ledger
+            .end(rule, EndCause::Recovered, |problem| problem.key == key);
+        self.refresh_all(now);
+    }
+
+    /// No findings means that the table could not be read, which ends no problem.
+    pub fn take_mount_table(&mut self, findings: &[Finding], pods: &Pods, now: Now) {
+        let key = |finding: &Finding| format!("{FROM_MOUNT_TABLE}{}", finding.subject.key);
+        let raised = || {
+            findings
+                .iter()
+                .filter(|finding| finding.verdict == Verdict::Raised)
+        };
+        for (id, state) in self
+            .rules
+            .iter_mut()
+            .filter(|(_, it)| it.rule.in_mount_table)
+        {
+            let keys: Vec<_> = raised().filter(|it| it.rule == *id).map(key).collect();
+            state.mounts_are_fine = !findings.is_empty() && keys.is_empty();
+            self.ledger.end(id, EndCause::Recovered, |problem| {
+                !findings.is_empty()
+                    && problem.key.starts_with(FROM_MOUNT_TABLE)
+                    && !keys.contains(&problem.key)
+            });
+        }
+        for finding in raised() {
+            let is_new = (self.ledger.of(&finding.rule).iter()).all(|it| it.key != key(finding));
+            if is_new && self.rules.contains_key(&finding.rule) {
+                let problem = ActiveProblem::new(&key(finding), finding.message.clone(), 0, now);
+                self.raise_as_latest(&finding.rule, problem);
+                self.report(&Occurrence::new(finding, pods, now.wall, None), now);
+            }
+        }
+        self.refresh_all(now);
+    }
+}
+
+/// The upper half of a file's mark counts its restarts, which a lost state file forgets.
+fn line_hash(boot_id: &str, rule: &str, cursor: Cursor) -> u64 {
+    let mark = cursor.mark & u64::from(u32::MAX);
+    let place = format!("{}/{}/{mark}", cursor.stream, cursor.position);
+    fingerprint(&[boot_id, rule, &place])
+}
