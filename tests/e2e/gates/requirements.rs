@@ -194,14 +194,6 @@ fn https_gate(node: &Node) -> Agent {
         .env("SSL_CERT_DIR", "/nonexistent")
 }
 
-fn trust_the_api_server(agent: &Agent, node: &Node) {
-    let certificate =
-        std::fs::read(node.cluster.kubeconfig().with_file_name("server.crt")).unwrap();
-    agent
-        .host
-        .write("/etc/pki/tls/certs/ca-bundle.crt", certificate);
-}
-
 fn wait_for_requirement(agent: &Agent, state: &str, why: &str) {
     crate::support::wait_until(&format!("{state}: {why}"), || {
         let requirement = &agent.get("/gates")[0]["requirements"][0];
@@ -214,7 +206,8 @@ fn an_https_requirement_is_unknown_with_no_certificate_authorities_and_takes_the
     let node = Node::new();
     let agent = https_gate(&node).started();
     wait_for_requirement(&agent, "unknown", "no certificate authorities");
-    trust_the_api_server(&agent, &node);
+    let bundle = std::fs::read(node.cluster.kubeconfig().with_file_name("server.crt")).unwrap();
+    agent.host.write("/etc/pki/tls/certs/ca-bundle.crt", bundle);
     wait_for_requirement(&agent, "met", "200");
     assert!(!agent.log().contains("GateClosed") && !node.has_taint(TAINT));
 }
@@ -222,12 +215,18 @@ fn an_https_requirement_is_unknown_with_no_certificate_authorities_and_takes_the
 #[test]
 fn an_agent_that_is_out_of_descriptors_taints_no_healthy_node() {
     let node = Node::new();
-    let agent = https_gate(&node).arg("--log-level=debug");
-    trust_the_api_server(&agent, &node);
-    let agent = agent.started();
+    let bundle = node.cluster.kubeconfig().with_file_name("server.crt");
+    let agent = https_gate(&node)
+        .env("SSL_CERT_FILE", bundle.to_str().unwrap())
+        .arg("--log-level=debug")
+        .started();
     wait_for_requirement(&agent, "met", "200");
     agent.limit_descriptors(8);
-    agent.wait_for_log("Too many open files");
+    // The checks fail too, so only the gate's own line shows that it has polled.
+    crate::support::wait_until("the gate's poll to fail", || {
+        let log = agent.log();
+        log.contains("cannot ask: Too many open files") || log.contains("GateClosed")
+    });
     agent.limit_descriptors(1024);
     wait_for_requirement(&agent, "met", "200");
     assert!(!agent.log().contains("GateClosed") && !node.has_taint(TAINT));
