@@ -114,6 +114,10 @@ impl CheckContext {
         }
     }
 
+    pub fn note_kubelet_health(&self, is_healthy: bool) {
+        self.host.note_kubelet_health(is_healthy);
+    }
+
     pub fn cluster(&self) -> watch::Ref<'_, ClusterView> {
         self.cluster.borrow()
     }

@@ -84,6 +84,7 @@ impl Check for Kubelet {
                     }
                 }
             };
+            cx.note_kubelet_health(verdict == Verdict::Ok);
             Ok(vec![UNHEALTHY.finding(verdict, &message)])
         })
     }

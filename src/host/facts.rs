@@ -46,6 +46,10 @@ impl Host {
         lock(&self.cache.facts).clone()
     }
 
+    pub fn note_kubelet_health(&self, is_healthy: bool) {
+        lock(&self.cache.kubelet_search).is_healthy = is_healthy;
+    }
+
     pub fn has_seen(&self, mark: &str) -> bool {
         lock(&self.cache.seen_this_boot).contains(mark)
     }

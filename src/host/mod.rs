@@ -84,17 +84,24 @@ impl Host {
     pub fn resolve(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
         let mut resolved = self.root.to_path_buf();
         let mut ahead = steps_reversed(path.as_ref());
-        let mut symlinks = 0;
+        let (mut symlinks, mut exists) = (0, true);
         while let Some(step) = ahead.pop() {
             if step == ".." {
+                exists = true;
                 if *resolved != *self.root {
                     resolved.pop();
                 }
                 continue;
             }
             resolved.push(step);
-            let Ok(target) = fs::read_link(&resolved) else {
-                continue;
+            // Most paths that discovery tries are missing, and no link lies below a missing folder.
+            let target = match exists.then(|| fs::read_link(&resolved)) {
+                Some(Ok(target)) => target,
+                Some(Err(error)) => {
+                    exists = !is_absent(&error);
+                    continue;
+                }
+                None => continue,
             };
             symlinks += 1;
             if symlinks > MAX_SYMLINKS {

@@ -8,6 +8,8 @@ use crate::host::{self, Host, cgroup, processes};
 /// A scan that finds nothing is not repeated for this long for each hundred processes.
 const PAUSE_PER_HUNDRED: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_mins(2);
+/// The pause is this many times as long while the kubelet answers, which a scan cannot improve on.
+const SLOWER_WHILE_HEALTHY: u32 = 10;
 
 #[derive(Debug)]
 pub struct Process {
@@ -21,8 +23,11 @@ pub struct Process {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Search {
     pid: Option<u32>,
-    /// The uptime before which another scan is not worth its cost.
-    next_scan: Duration,
+    /// Its uptime, and for how long after it another is not worth its cost.
+    time: Duration,
+    pause: Duration,
+    /// Whether the kubelet passed its last check.
+    pub is_healthy: bool,
 }
 
 /// Where kubelets run: below `/sys/fs/cgroup`, or below its `systemd` hierarchy with cgroup v1.
@@ -39,7 +44,13 @@ pub fn cgroups() -> impl Iterator<Item = String> {
 
 pub fn find(host: &Host) -> Option<Process> {
     let lock = || host::lock(&host.cache.kubelet_search);
-    let Search { pid, next_scan } = *lock();
+    let last = *lock();
+    let slower = if last.is_healthy {
+        SLOWER_WHILE_HEALTHY
+    } else {
+        1
+    };
+    let (pid, next_scan) = (last.pid, last.time + last.pause * slower);
     let known = pid.and_then(|pid| outside_pods(host, pid));
     if let Some(found) = known.or_else(|| in_usual_cgroups(host)) {
         return Some(found);
@@ -60,7 +71,9 @@ pub fn find(host: &Host) -> Option<Process> {
     .ok()?;
     *lock() = Search {
         pid: found.as_ref().map(|(pid, _)| *pid),
-        next_scan: host::uptime() + LONGEST_PAUSE.min(PAUSE_PER_HUNDRED * (count / 100)),
+        time: host::uptime(),
+        pause: LONGEST_PAUSE.min(PAUSE_PER_HUNDRED * (count / 100)),
+        ..last
     };
     found.map(|(_, process)| process)
 }
