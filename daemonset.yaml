@@ -307,11 +307,12 @@ spec:
       reason: Forbidden
       expression: >-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('') == object.metadata.name
-    - message: an agent may not change labels, owners or finalizers; if a mutating webhook adds one, list it in the chart's admissionPolicy.addedByWebhooks
+    # The cap counts tainted Nodes by the labels under this prefix.
+    - message: an agent may not change labels, owners or finalizers, but for the labels of its taints; if a mutating webhook adds one, list it in the chart's admissionPolicy.addedByWebhooks
       reason: Forbidden
       expression: >-
-        variables.oldLabels.all(key, key in variables.labels) &&
-        variables.labels.all(key,
+        variables.oldLabels.all(key, key in variables.labels || key.startsWith('nodevigil.io/tainted-')) &&
+        variables.labels.all(key, key.startsWith('nodevigil.io/tainted-') ||
           variables.labels[?key] == variables.oldLabels[?key] || key in []) &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers
@@ -325,7 +326,7 @@ spec:
       expression: >-
         variables.changedAnnotations.all(key,
           key in ['armed-boot-id', 'boot-id', 'clear', 'cleared-lines', 'conditions', 'gate-taints', 'heartbeat-period',
-            'met-gates', 'slots', 'taints'].map(name, 'nodevigil.io/' + name) ||
+            'machine', 'met-gates', 'slots', 'taints', 'wanted-slots'].map(name, 'nodevigil.io/' + name) ||
           key in variables.annotations && key in [])
     - message: an agent may change nothing in spec but taints
       reason: Forbidden

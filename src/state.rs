@@ -111,6 +111,13 @@ impl State {
             reads_cluster,
             sends_events,
         } = context;
+        let saved = saved.filter(|saved| {
+            let is_foreign = saved.machine.differs_from(boot.machine);
+            if is_foreign {
+                tracing::warn!("the saved state is another machine's, and is not used");
+            }
+            !is_foreign
+        });
         let (saved_mirrors, seen_this_boot) = (saved.as_ref())
             .filter(|saved| saved.is_of(&node_name, &boot.id))
             .map(|saved| (saved.mirrors.clone(), saved.seen.clone()))
@@ -157,6 +164,11 @@ impl State {
         }
     }
 
+    /// Whether a step with this input would be the same as none.
+    pub fn knows(&self, input: &Input) -> bool {
+        matches!(input, Input::Answered { gate, target, answer } if self.gates.knows(gate, target, answer))
+    }
+
     /// Returns what has changed in the ledger of problems.
     pub fn step(&mut self, input: Input, now: Now) -> Vec<Change> {
         self.take(input, now);
@@ -189,9 +201,9 @@ impl State {
                 Some(start) if start.defers(&batch) => start.deferred.push_back(batch),
                 _ => self.problems.take_batch(&batch, &self.pods, now),
             },
-            Input::LogFailed { log, error } => {
+            Input::LogFailed { log, reader, error } => {
                 self.take_deferred(now);
-                self.problems.log_failed(&log, &error, now);
+                self.problems.log_failed(&log, reader, &error, now);
             }
             Input::Polled(poll) => self.take_poll(poll, now),
             Input::Judged {
@@ -224,7 +236,12 @@ impl State {
                     .map_or(NodeCache::Missing, NodeCache::Stale);
             }
             Input::CsiDrivers(drivers) => self.drivers = drivers,
-            Input::Slot { gate, slot } => self.gates.cap.answer(gate, slot),
+            Input::Slot {
+                gate,
+                request,
+                slot,
+            } => self.gates.cap.answer(gate, &request, slot, now.uptime),
+            Input::GrantExpired => self.gates.cap.expire_grants(),
             Input::EventSettled { id, delivered } => {
                 self.problems.outbox.settle(id, delivered);
                 self.problems.mark(Unsaved::Progress);

@@ -9,11 +9,9 @@ use std::{
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput};
 
 /// What a document may hold with its aliases expanded, and so what any walk of its tree can meet.
-const LIMIT: Size = Size {
-    values: 100_000,
-    bytes: 10 << 20,
-    depth: 100,
-};
+pub const MAX_VALUES: usize = 100_000;
+pub const MAX_TEXT: usize = 10 << 20;
+const MAX_DEPTH: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct YamlNode {
@@ -72,6 +70,15 @@ impl YamlNode {
         self.line..=last.map_or(self.line, |last| *last.lines().end())
     }
 
+    /// With itself, its keys and what its aliases stand for.
+    pub fn values(&self) -> usize {
+        1 + match &self.value {
+            Value::Scalar { .. } => 0,
+            Value::List(items) => items.iter().map(Self::values).sum(),
+            Value::Map(entries) => entries.iter().map(|(_, value)| 1 + value.values()).sum(),
+        }
+    }
+
     /// A map's last value for `key`.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Value::Map(entries) = &self.value else {
@@ -89,6 +96,25 @@ impl YamlNode {
 pub struct SyntaxError {
     pub line: usize,
     pub cause: String,
+    /// Whether the document may well be sound.
+    pub is_own_limit: bool,
+}
+
+impl SyntaxError {
+    pub fn new(line: usize, cause: &str) -> Self {
+        Self {
+            line,
+            cause: cause.to_owned(),
+            is_own_limit: false,
+        }
+    }
+
+    pub fn past_limit(line: usize, limit: &str) -> Self {
+        Self {
+            is_own_limit: true,
+            ..Self::new(line, &format!("passes nodevigil's limit of {limit}"))
+        }
+    }
 }
 
 impl From<ScanError> for SyntaxError {
@@ -100,10 +126,7 @@ impl From<ScanError> for SyntaxError {
             }
             _ => error.info(),
         };
-        Self {
-            line: error.marker().line(),
-            cause,
-        }
+        Self::new(error.marker().line(), &cause)
     }
 }
 
@@ -134,7 +157,7 @@ pub fn unknown_tags(text: &str) -> Vec<UnknownTag> {
 pub fn documents(text: &str) -> impl Iterator<Item = Result<YamlNode, SyntaxError>> {
     let mut parser = parser(text);
     std::iter::from_fn(move || {
-        let mut tree = Tree::default();
+        let mut tree = Tree::new(Precedence::OwnKeys, MAX_VALUES);
         for event in parser.by_ref() {
             let step = event
                 .map_err(SyntaxError::from)
@@ -168,6 +191,7 @@ pub enum Precedence {
 #[derive(Default)]
 pub struct Tree {
     precedence: Precedence,
+    max_values: usize,
     open: Vec<Collection>,
     root: Option<YamlNode>,
     anchors: HashMap<usize, (YamlNode, Size)>,
@@ -193,19 +217,17 @@ struct Collection {
 }
 
 impl Tree {
-    pub fn new(precedence: Precedence) -> Self {
+    pub fn new(precedence: Precedence, max_values: usize) -> Self {
         Self {
             precedence,
+            max_values,
             ..Self::default()
         }
     }
 
     /// Returns the document once it is whole.
     pub fn take(&mut self, event: Event, line: usize) -> Result<Option<YamlNode>, SyntaxError> {
-        let refuse = |cause: &str| SyntaxError {
-            line,
-            cause: cause.to_owned(),
-        };
+        let refuse = |cause| SyntaxError::new(line, cause);
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let plain = tag.map_or(style == ScalarStyle::Plain, |tag| {
@@ -216,7 +238,7 @@ impl Tree {
                     bytes: text.len(),
                     depth: 0,
                 };
-                self.count(size).map_err(refuse)?;
+                self.count(size, line)?;
                 let value = Value::Scalar {
                     text: text.as_ref().into(),
                     plain,
@@ -227,7 +249,7 @@ impl Tree {
                 let known = self.anchors.get(&anchor).cloned();
                 let (node, mut size) = known.ok_or_else(|| refuse("an alias refers to itself"))?;
                 size.values += 1;
-                self.count(size).map_err(refuse)?;
+                self.count(size, line)?;
                 self.add(node, 0, size);
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
@@ -236,7 +258,7 @@ impl Tree {
                     bytes: 0,
                     depth: 1,
                 };
-                self.count(size).map_err(refuse)?;
+                self.count(size, line)?;
                 self.open.push(Collection {
                     line,
                     anchor,
@@ -268,22 +290,24 @@ impl Tree {
         Ok(None)
     }
 
-    fn count(&mut self, size: Size) -> Result<(), &'static str> {
+    fn count(&mut self, size: Size, line: usize) -> Result<(), SyntaxError> {
         self.written += 1;
         self.values += size.values;
         self.bytes += size.bytes;
-        if self.values > LIMIT.values {
-            Err("more than 100000 values, with aliases expanded")
-        } else if self.bytes > LIMIT.bytes {
-            Err("more than 10 MiB of text, with aliases expanded")
-        } else if self.open.len() + size.depth > LIMIT.depth {
-            Err("nested more than 100 levels deep")
-        } else if self.values > (100 * self.written).max(1000) {
+        let limit = if self.values > (100 * self.written).max(1000) {
             // Kubernetes draws the line here too.
-            Err("more than 100 times as large with aliases expanded")
+            let cause = "more than 100 times as large with aliases expanded";
+            return Err(SyntaxError::new(line, cause));
+        } else if self.values > self.max_values {
+            format!("{} values, with aliases expanded", self.max_values)
+        } else if self.bytes > MAX_TEXT {
+            "10 MiB of text, with aliases expanded".to_owned()
+        } else if self.open.len() + size.depth > MAX_DEPTH {
+            format!("{MAX_DEPTH} levels of nesting")
         } else {
-            Ok(())
-        }
+            return Ok(());
+        };
+        Err(SyntaxError::past_limit(line, &limit))
     }
 
     fn add(&mut self, node: YamlNode, anchor: usize, size: Size) {
@@ -329,10 +353,7 @@ fn entries(
         };
         for source in sources {
             let Value::Map(more) = &source.value else {
-                return Err(SyntaxError {
-                    line: key.line,
-                    cause: "only a map can be merged".to_owned(),
-                });
+                return Err(SyntaxError::new(key.line, "only a map can be merged"));
             };
             for entry in more.iter().rev() {
                 if let Entry::Vacant(open) = settled.entry(entry.0.text()) {
@@ -391,13 +412,13 @@ mod tests {
         let error = first(&format!("a: &a {}\nb: {}", nest("x"), nest("*a"))).unwrap_err();
         assert_eq!(
             error.to_string(),
-            "line 2: nested more than 100 levels deep"
+            "line 2: passes nodevigil's limit of 100 levels of nesting"
         );
     }
 
     #[test]
     fn too_many_values_are_refused() {
-        let error = first(&"- a\n".repeat(LIMIT.values)).unwrap_err();
+        let error = first(&"- a\n".repeat(MAX_VALUES)).unwrap_err();
         assert!(error.cause.contains("100000 values"), "{error}");
     }
 

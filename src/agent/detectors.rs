@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::{
     host::Host,
@@ -24,7 +24,8 @@ pub struct Detectors {
     inputs: Inputs,
     /// The plan that the readers follow.
     plan: Option<Arc<Plan>>,
-    followers: BTreeMap<Arc<str>, (LogSource, Follower)>,
+    /// Each with its watchdog.
+    followers: BTreeMap<Arc<str>, (LogSource, Follower, AbortHandle)>,
     scheduler: Scheduler,
     /// The version of the pods that the checks have.
     pods_version: Option<u64>,
@@ -63,13 +64,13 @@ impl Detectors {
 
     /// Fails only if a thread or a pipe cannot be had. The next call tries again.
     pub fn follow(&mut self, state: &State, tasks: &mut JoinSet<()>) -> io::Result<()> {
-        self.scheduler.run_only(state.probes(), tasks);
+        self.scheduler.run_only(&state.probes(), tasks);
         if !self
             .plan
             .as_ref()
             .is_some_and(|plan| Arc::ptr_eq(plan, &state.plan))
         {
-            self.follow_logs(state)?;
+            self.follow_logs(state, tasks)?;
             self.plan = Some(state.plan.clone());
         }
         let sources = &state.plan.settings.pods;
@@ -95,24 +96,23 @@ impl Detectors {
         Ok(())
     }
 
-    fn follow_logs(&mut self, state: &State) -> io::Result<()> {
+    fn follow_logs(&mut self, state: &State, tasks: &mut JoinSet<()>) -> io::Result<()> {
         let logs = &state.plan.logs;
-        self.followers.retain(|name, (source, _)| {
-            logs.iter()
-                .any(|log| log.name == *name && log.source == *source)
-        });
+        let is_gone = |name: &Arc<str>, (source, ..): &mut (LogSource, _, _)| {
+            !(logs.iter()).any(|log| log.name == *name && log.source == *source)
+        };
+        for (_, (.., watchdog)) in self.followers.extract_if(.., is_gone) {
+            watchdog.abort();
+        }
         for log in logs {
-            if let Some((_, follower)) = self.followers.get(&log.name) {
-                follower.update(log);
+            let assignment = &state.problems.logs[&log.name].assignment;
+            if let Some((_, follower, _)) = self.followers.get(&log.name) {
+                follower.update(log, &assignment.review);
             } else {
-                let resume = state
-                    .problems
-                    .logs
-                    .get(&log.name)
-                    .and_then(|progress| progress.cursor);
-                let follower = Follower::start(log, resume, &self.host, self.inputs.clone())?;
-                self.followers
-                    .insert(log.name.clone(), (log.source.clone(), follower));
+                let (follower, watchdog) =
+                    Follower::start(log, assignment, &self.host, self.inputs.clone())?;
+                let running = (log.source.clone(), follower, tasks.spawn(watchdog));
+                self.followers.insert(log.name.clone(), running);
             }
         }
         Ok(())
@@ -120,6 +120,9 @@ impl Detectors {
 
     /// Plugins are killed as their tasks are dropped.
     pub fn stop(mut self, tasks: &mut JoinSet<()>) {
-        self.scheduler.run_only(Vec::new(), tasks);
+        self.scheduler.run_only(&[], tasks);
+        for (.., watchdog) in self.followers.values() {
+            watchdog.abort();
+        }
     }
 }

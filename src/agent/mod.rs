@@ -2,12 +2,13 @@
 
 mod detectors;
 mod state_file;
+mod state_folder;
 
 use std::{future::pending, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow};
 use tokio::{
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
     sync::{mpsc, watch},
     task::JoinSet,
 };
@@ -19,11 +20,12 @@ use self::{
 use crate::{
     cluster::{Api, Cluster, Reporting},
     config,
-    host::{self, Host, wait::StopHandle},
+    host::{self, Host, detached::Detached, wait::StopHandle},
     model::{
         input::{Input, Inputs},
         plan::Plan,
         series::Family,
+        time::Boot,
     },
     npd::stats,
     plan::Loader,
@@ -34,6 +36,7 @@ use crate::{
 /// Together under the five seconds that a stop may take.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 const SAVE_TIMEOUT: Duration = Duration::from_secs(1);
+const MACHINE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// All that the agent needs, checked already.
 pub struct Launch {
@@ -45,6 +48,7 @@ pub struct Launch {
     /// Absent when it runs standalone.
     pub cluster: Option<(Api, Reporting)>,
     pub ports: Vec<Port>,
+    pub hang_up: Signal,
 }
 
 /// What a plan can do with the cluster at hand.
@@ -88,12 +92,12 @@ pub async fn run(launch: Launch) -> Result<()> {
         state_dir,
         cluster,
         ports,
+        mut hang_up,
     } = launch;
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let mut hang_up = signal(SignalKind::hangup())?;
     let (inputs, mut inbox) = mpsc::channel(16);
     let (queries, mut asked) = mpsc::channel::<Query>(8);
     let mut tasks = JoinSet::new();
@@ -108,9 +112,11 @@ pub async fn run(launch: Launch) -> Result<()> {
         taints: reporting.is_some_and(|reporting| reporting.taints),
     };
     let sends_events = reporting.is_some_and(|reporting| reporting.events);
+    let is_shadow = reach.reads && !reach.taints;
+    let ((folder, stored), boot) = tokio::join!(state_file::load(state_dir), boot_of(&host));
     let context = RunContext {
         node_name: node_name.clone(),
-        boot: host.boot(),
+        boot,
         reads_cluster: reach.reads,
         sends_events,
     };
@@ -118,13 +124,12 @@ pub async fn run(launch: Launch) -> Result<()> {
         Cluster::start(
             api,
             &node_name,
-            &context.boot.id,
+            &context.boot,
             how,
             inputs.clone(),
             &mut tasks,
         )
     });
-    let stored = state_file::load(&state_dir).await;
     let (state, config_watch) = first_state(loader, stored, context, reach, &inputs)?;
     for mark in &state.seen_this_boot {
         host.note_seen(mark);
@@ -137,7 +142,7 @@ pub async fn run(launch: Launch) -> Result<()> {
             .map(|settings| stats::start(settings, &host, &mut tasks))
             .collect(),
         detectors: Some(Detectors::new(host, &node_name, inputs.clone())?),
-        saver: Saver::start(state_dir)?,
+        saver: Saver::start(folder, is_shadow)?,
         retry_at: None,
         tasks,
         cluster,
@@ -158,7 +163,7 @@ pub async fn run(launch: Launch) -> Result<()> {
             .min();
         input = loop {
             tokio::select! {
-                Some(input) = inbox.recv() => break input,
+                Some(input) = inbox.recv() => if !agent.state.knows(&input) { break input },
                 () = host::sleep_until(deadline) => break Input::Tick,
                 Some(query) = asked.recv() => agent.answer(query),
                 Some(()) = hang_up.recv() => config_watch.iter().for_each(StopHandle::nudge),
@@ -227,6 +232,15 @@ impl Agent {
                 self.step(input);
             }
         }
+    }
+}
+
+async fn boot_of(host: &Host) -> Boot {
+    let (node, mut thread) = (host.clone(), Detached::default());
+    let machine = thread.run(MACHINE_TIMEOUT, move || node.machine()).await;
+    Boot {
+        machine: machine.unwrap_or_default(),
+        ..host.boot()
     }
 }
 

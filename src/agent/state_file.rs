@@ -3,18 +3,22 @@
 //! They hold log lines and a URL's headers, so only the agent's user may read them.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
-    io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc, Mutex,
+        mpsc::{self, RecvTimeoutError, SyncSender},
+    },
     thread,
     time::Duration,
 };
 
 use nix::unistd::Uid;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
+use super::state_folder::{PRIVATE, StateFolder, is_taken};
 use crate::{
     host::{self, detached::Detached},
     problems::Saved,
@@ -23,9 +27,13 @@ use crate::{
 const NAME: &str = "state.json";
 const DAMAGED: &str = "state.json.damaged";
 const CONFIG: &str = "last-good-config.yaml";
-const PRIVATE: u32 = 0o600;
 const MAX_BYTES: u64 = 16 << 20;
 const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a start waits for the last agent to finish stopping.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
+const SAVE_RETRY: Duration = Duration::from_secs(10);
+/// Rarely, so as not to take the folder from an agent that is only restarting.
+const LOCK_RETRY: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Stored {
@@ -34,22 +42,32 @@ pub struct Stored {
 }
 
 /// A folder on a hung disk must not keep the agent from reporting that disk.
-pub async fn load(folder: &Path) -> Stored {
-    let owned = folder.to_owned();
+pub async fn load(path: PathBuf) -> (StateFolder, Stored) {
+    let mut folder = StateFolder::new(path.clone());
     let read_all = move || {
+        let (until, mut held) = (host::uptime() + LOCK_WAIT, folder.hold());
+        while is_taken(&held) && host::uptime() < until {
+            thread::sleep(LOCK_WAIT / 20);
+            held = folder.hold();
+        }
+        // Of any other fault the first save will tell.
+        if is_taken(&held) {
+            held?;
+        }
         for name in [NAME, DAMAGED] {
-            let _ = fs::set_permissions(owned.join(name), Permissions::from_mode(PRIVATE));
+            let _ = fs::set_permissions(folder.path.join(name), Permissions::from_mode(PRIVATE));
         }
-        Stored {
-            saved: read(&owned),
-            last_good_config: read_config(&owned),
-        }
+        let stored = Stored {
+            saved: read(&folder.path),
+            last_good_config: read_config(&folder.path),
+        };
+        Ok((folder, stored))
     };
     let outcome = Detached::default().run(LOAD_TIMEOUT, read_all).await;
-    outcome.unwrap_or_else(|error| {
-        let folder = folder.display();
+    outcome.flatten().unwrap_or_else(|error| {
+        let folder = path.display();
         tracing::warn!("cannot read the state in {folder}, and starts without it: {error}");
-        Stored::default()
+        (StateFolder::new(path), Stored::default())
     })
 }
 
@@ -86,83 +104,94 @@ fn read(folder: &Path) -> Option<Saved> {
 
 /// Writes on a thread of its own, since the disk may be the very thing that hangs.
 pub struct Saver {
-    latest: watch::Sender<Snapshot>,
+    latest: Arc<Mutex<Snapshot>>,
+    changed: SyncSender<()>,
     ended: oneshot::Receiver<()>,
 }
 
 #[derive(Clone, Default)]
 struct Snapshot {
     /// Each is empty until there is one.
-    json: Vec<u8>,
+    json: Arc<Vec<u8>>,
     config: Arc<str>,
 }
 
 impl Saver {
-    pub fn start(folder: PathBuf) -> io::Result<Self> {
-        let (latest, mut snapshots) = watch::channel(Snapshot::default());
-        let (end, ended) = oneshot::channel();
-        let runtime = tokio::runtime::Handle::current();
-        thread::Builder::new().name("state".to_owned()).spawn(move || {
-            let (mut has_warned, mut kept) = (false, Arc::default());
-            while runtime.block_on(snapshots.changed()).is_ok() {
-                let snapshot = snapshots.borrow_and_update().clone();
-                let outcome = write(&folder, &snapshot, &mut kept);
-                if let (Err(error), false) = (&outcome, has_warned) {
-                    let folder = folder.display();
-                    tracing::warn!("cannot save the state in {folder}, so a restart may repeat or forget problems: {error}");
+    /// A shadow never takes over a folder that it has not had from the start.
+    pub fn start(mut folder: StateFolder, is_shadow: bool) -> io::Result<Self> {
+        let (latest, (changed, changes)) =
+            (Arc::<Mutex<Snapshot>>::default(), mpsc::sync_channel(1));
+        let ((end, ended), snapshots) = (oneshot::channel(), latest.clone());
+        let save = move || {
+            let (mut outcome, mut kept) = (Ok(()), Arc::default());
+            let mut retry = Duration::MAX;
+            while changes.recv_timeout(retry) != Err(RecvTimeoutError::Disconnected) {
+                let snapshot = host::lock(&snapshots).clone();
+                let had_failed = outcome.is_err();
+                outcome = write(&mut folder, &snapshot, &mut kept);
+                retry = outcome.as_ref().map_or(SAVE_RETRY, |()| Duration::MAX);
+                if let (Err(error), false) = (&outcome, had_failed) {
+                    let folder = folder.path.display();
+                    tracing::warn!(
+                        source = "state",
+                        "cannot save the state in {folder}, so a restart may repeat or forget problems: {error}"
+                    );
                 }
-                has_warned = outcome.is_err();
+                if is_taken(&outcome) {
+                    let until = host::uptime() + LOCK_RETRY;
+                    while is_shadow || host::uptime() < until {
+                        if changes.recv_timeout(LOCK_RETRY) == Err(RecvTimeoutError::Disconnected) {
+                            return;
+                        }
+                    }
+                }
             }
             drop(end);
-        })?;
-        Ok(Self { latest, ended })
+        };
+        thread::Builder::new().name("state".into()).spawn(save)?;
+        Ok(Self {
+            latest,
+            changed,
+            ended,
+        })
     }
 
     pub fn save(&self, saved: &Saved) {
         match serde_json::to_vec(saved) {
-            Ok(json) => self.latest.send_modify(|latest| latest.json = json),
+            Ok(json) => {
+                host::lock(&self.latest).json = json.into();
+                let _ = self.changed.try_send(());
+            }
             Err(error) => tracing::warn!("cannot encode the state: {error}"),
         }
     }
 
     /// Keeps the text of the config in use, for a start that finds the file refused.
     pub fn keep_config(&self, text: &Arc<str>) {
-        self.latest.send_if_modified(|latest| {
-            !Arc::ptr_eq(&std::mem::replace(&mut latest.config, text.clone()), text)
-        });
+        let before = std::mem::replace(&mut host::lock(&self.latest).config, text.clone());
+        if !Arc::ptr_eq(&before, text) {
+            let _ = self.changed.try_send(());
+        }
     }
 
     /// Waits for the last write, but no longer than `timeout`.
     pub async fn finish(self, timeout: Duration) {
-        drop(self.latest);
+        // One more try, if the last has failed.
+        let _ = self.changed.try_send(());
+        drop(self.changed);
         let _ = tokio::time::timeout(timeout, self.ended).await;
     }
 }
 
 /// `kept` is the config that was written last.
-fn write(folder: &Path, snapshot: &Snapshot, kept: &mut Arc<str>) -> io::Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder)?;
+fn write(folder: &mut StateFolder, snapshot: &Snapshot, kept: &mut Arc<str>) -> io::Result<()> {
+    folder.hold()?;
     if !snapshot.json.is_empty() {
-        replace(folder, NAME, &snapshot.json)?;
+        folder.replace(NAME, &snapshot.json)?;
     }
     if !snapshot.config.is_empty() && snapshot.config != *kept {
-        replace(folder, CONFIG, snapshot.config.as_bytes())?;
+        folder.replace(CONFIG, snapshot.config.as_bytes())?;
         *kept = snapshot.config.clone();
     }
     Ok(())
-}
-
-/// The new file is on the disk before it replaces the old one, so a loss of power leaves one of the two.
-fn replace(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
-    let draft = folder.join(name).with_added_extension("new");
-    // An old draft could have another mode or owner, or be open in another process.
-    let _ = fs::remove_file(&draft);
-    let mut file = (File::options().write(true).create_new(true).mode(PRIVATE)).open(&draft)?;
-    file.write_all(content)?;
-    file.sync_all()?;
-    fs::rename(draft, folder.join(name))?;
-    File::open(folder)?.sync_all()
 }

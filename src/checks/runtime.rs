@@ -13,7 +13,7 @@ use super::{
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{Failure, Host, cri, kubelet::Address},
+    host::{Failure, Host, cri, detached::Detached, kubelet::Address},
     model::{
         builtin_conditions::CONTAINER_RUNTIME_UNHEALTHY,
         finding::{Attribution, Verdict},
@@ -41,6 +41,7 @@ pub static SPEC: CheckSpec = CheckSpec {
             given: options.get(&SOCKET),
             answered: None,
             is_registered: false,
+            connecting: Detached::default(),
         })
     },
 };
@@ -52,6 +53,7 @@ struct Runtime {
     answered: Option<Socket>,
     /// [`ClusterView::has_kubelet`](crate::model::cluster_view::ClusterView) at the last run.
     is_registered: bool,
+    connecting: Detached,
 }
 
 struct Socket {
@@ -74,7 +76,7 @@ impl Check for Runtime {
                 None => self.find(cx).await?,
             };
             let reply = match &socket.path {
-                Ok(path) => cri::version(path, cx.answer_timeout).await,
+                Ok(path) => cri::version(path, cx.answer_timeout, &mut self.connecting).await,
                 Err(error) => Err(Failure::CannotAsk(error.to_string())),
             };
             let (name, has_answered) = (socket.name.display(), cx.has_seen(&UNHEALTHY.id()));

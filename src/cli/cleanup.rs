@@ -137,7 +137,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     let slots = Slots::new(api, &flags.namespace);
     let swept = async {
         for lease in slots
-            .list(None)
+            .list()
             .await?
             .iter()
             .filter(|lease| is_clean(lease.holder()))
@@ -165,6 +165,7 @@ impl Report {
         for (kind, marks) in [
             ("condition", &marks.conditions),
             ("taint", &taints),
+            ("label", &marks.labels),
             ("annotation", &marks.annotations),
         ] {
             for mark in marks {

@@ -4,6 +4,7 @@ mod check;
 mod cleanup;
 mod fleet;
 mod invocation;
+mod logging;
 mod obeyed;
 mod output;
 mod replay;

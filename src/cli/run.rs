@@ -1,20 +1,18 @@
 //! `nodevigil run`: checks the flags, and only then starts the agent.
 
 use std::{
-    env, io,
+    env,
     net::{IpAddr, SocketAddr},
-    panic,
     path::PathBuf,
-    process,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::{Outcome, Shared, listen_address, port_number};
+use super::{Outcome, Shared, listen_address, logging, port_number};
 use crate::{
     agent::{self, Launch},
     cluster::{self, Access, Api, Reporting},
@@ -54,17 +52,10 @@ pub struct Flags {
         default_value_t,
         value_name = "FORMAT"
     )]
-    log_format: LogFormat,
+    log_format: logging::Format,
     /// off, error, warn, info or debug
     #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
     log_level: LevelFilter,
-}
-
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-enum LogFormat {
-    #[default]
-    Text,
-    Json,
 }
 
 /// What ends node-problem-detector with the status 255, where a bad flag gives 2.
@@ -73,6 +64,8 @@ enum LogFormat {
 pub struct Fatal(anyhow::Error);
 
 pub async fn run(shared: &Shared, flags: Flags, exporter: &ExporterFlags) -> Result<Outcome> {
+    // First, since its default is to end the process, and loading can take a while.
+    let hang_up = signal(SignalKind::hangup())?;
     let fatal = |error| {
         if shared.stands_in {
             Fatal(error).into()
@@ -101,7 +94,7 @@ pub async fn run(shared: &Shared, flags: Flags, exporter: &ExporterFlags) -> Res
     let cluster = connect(shared, &flags, exporter, &host, &node_name).await?;
     let ports = ports(shared, &flags).map_err(fatal)?;
 
-    start_logging(flags.log_format, flags.log_level);
+    let _logging = logging::start(flags.log_format, flags.log_level)?;
     let manner = match (&cluster, flags.shadow) {
         (None, _) => "standalone, since no cluster is named",
         (Some(_), true) => "in shadow mode, writing nothing to the cluster",
@@ -126,6 +119,7 @@ pub async fn run(shared: &Shared, flags: Flags, exporter: &ExporterFlags) -> Res
         state_dir: flags.state_dir,
         cluster,
         ports,
+        hang_up,
     })
     .await?;
     Ok(Outcome::Fine)
@@ -197,23 +191,4 @@ async fn connect(
         watch_is_optional: shared.config.is_none() && shared.stands_in,
     };
     Ok(Some((access.connect(host).await?, reporting)))
-}
-
-fn start_logging(format: LogFormat, level: LevelFilter) {
-    // The libraries' logs repeat each failed request, which the agent tells of once.
-    let registry = tracing_subscriber::registry()
-        .with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    match format {
-        LogFormat::Text => registry.with(lines).init(),
-        LogFormat::Json => registry.with(lines.json().flatten_event(true)).init(),
-    }
-    // A thread that died alone would leave an agent that looks healthy and detects nothing.
-    panic::set_hook(Box::new(|panic| {
-        tracing::error!("the agent stops to be restarted: {panic}");
-        process::exit(101);
-    }));
 }

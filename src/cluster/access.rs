@@ -5,7 +5,7 @@ use std::{env, ffi::OsString, path::Path};
 use anyhow::{Context, Result};
 use kube::{Config, config::Kubeconfig};
 
-use super::{Api, api::DEADLINE, kubeconfig};
+use super::{Api, kubeconfig};
 use crate::host::{Host, detached::Detached};
 
 const POD_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -87,7 +87,10 @@ impl Access {
 /// A hung mount may cost the agent its second address, but not its start.
 async fn look_for_kubelet_server(host: Host) -> Option<http::Uri> {
     let look = move || kubelet_server(&host);
-    Detached::default().run(DEADLINE, look).await.ok()?
+    Detached::default()
+        .run(std::time::Duration::from_secs(5), look)
+        .await
+        .ok()?
 }
 
 /// The server that the kubelet's kubeconfig names. The token goes only where TLS proves the cluster.

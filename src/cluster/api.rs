@@ -17,7 +17,7 @@ use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::{Config, client::Body};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::{sync::watch, time::timeout};
+use tokio::time::timeout;
 
 use super::server::Server;
 use crate::{
@@ -25,9 +25,10 @@ use crate::{
     model::{text::one_line, time::show_duration},
 };
 
-pub const DEADLINE: Duration = Duration::from_secs(5);
-/// Well above what etcd stores of one object.
-pub const MAX_OBJECT: usize = 8 << 20;
+/// An admission webhook may take 30 s, and the server itself gives a write up after 34 s.
+pub const DEADLINE: Duration = Duration::from_secs(40);
+/// etcd stores 1.5 MiB of one object, and JSON can spell a byte as six.
+pub const MAX_OBJECT: usize = 10 << 20;
 
 #[derive(Clone)]
 pub struct Api {
@@ -40,7 +41,6 @@ struct Shared {
     servers: Vec<Server>,
     in_use: AtomicUsize,
     requests: Mutex<BTreeMap<(&'static str, u16), u64>>,
-    stalls: watch::Sender<()>,
     /// The `Date` of the last answer that had one.
     date: Mutex<Option<(Timestamp, Duration)>>,
 }
@@ -125,7 +125,16 @@ impl Failure {
 
     /// Whether the same request is likely to fail until a person acts.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.code, 400..500) && !matches!(self.code, 408 | 409 | 410 | 429)
+        self.is_by_webhook()
+            || (matches!(self.code, 400..500) && !matches!(self.code, 408 | 409 | 410 | 429))
+    }
+
+    /// A webhook picks its denial's code, so only the server's wording tells. One that cannot be
+    /// called refuses too, by its `failurePolicy`.
+    pub fn is_by_webhook(&self) -> bool {
+        ["admission webhook \"", "failed calling webhook \""]
+            .iter()
+            .any(|words| self.message.contains(words))
     }
 }
 
@@ -176,12 +185,11 @@ impl Api {
             .into_iter()
             .map(Server::new)
             .collect::<Result<_, _>>()?;
-        let (in_use, requests, stalls, date) = Default::default();
+        let (in_use, requests, date) = Default::default();
         let shared = Arc::new(Shared {
             servers,
             in_use,
             requests,
-            stalls,
             date,
         });
         Ok(Self {
@@ -293,20 +301,13 @@ impl Api {
         })
     }
 
-    /// A connection that stalls may have taken the watches' connections with it, so they are told.
     pub async fn within_deadline<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
         timeout(self.timeout, work).await.map_err(|_| {
-            self.shared.stalls.send_replace(());
             Failure::new(
                 0,
                 format_args!("no answer within {}", show_duration(self.timeout)),
             )
         })
-    }
-
-    /// Changes whenever a call passes its deadline.
-    pub fn stalls(&self) -> watch::Receiver<()> {
-        self.shared.stalls.subscribe()
     }
 
     /// By verb and HTTP status, with 0 for no answer.

@@ -8,12 +8,14 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::api::Failure;
 use crate::model::{
     budget::Budget,
     condition::{Condition, KUBERNETES_TYPES},
     event::Notice,
+    managed_fields::LastWriter,
     node::{DEFAULT_HEARTBEAT, DesiredConditions, Node, NodeCondition, annotation, types_value},
-    time::{Now, show_duration},
+    time::{Boot, Now, show_duration},
 };
 
 const WRITES: Budget = Budget::new(20, Duration::from_secs(5));
@@ -22,6 +24,10 @@ const MESSAGE_DELAY: Duration = Duration::from_mins(1);
 const OVERWRITES_TO_YIELD: u32 = 3;
 /// Two missed heartbeats of a program that beats every five minutes.
 const RIVAL_GONE: Duration = Duration::from_mins(11);
+/// What another nodevigil has written, or a restore of etcd has brought back, stands this long at most.
+const PEER_PAUSE: Duration = Duration::from_secs(5);
+/// How long the annotations are left out of the writes once the Node has had no room for them.
+const NO_ROOM_PAUSE: Duration = Duration::from_mins(5);
 
 /// Which conditions one writer's patches hold. A policy may refuse Kubernetes' own types, which
 /// node-problem-detector's files can declare, and a refusal is of a whole patch.
@@ -47,7 +53,7 @@ impl Types {
 #[derive(Debug)]
 pub struct ConditionWriter {
     pub types: Types,
-    boot_id: String,
+    boot: Boot,
     /// The longest time between two writes.
     heartbeat: Duration,
     budget: Budget,
@@ -57,6 +63,10 @@ pub struct ConditionWriter {
     /// By type: as it was last seen on the Node, and as it was last sent.
     ours: BTreeMap<String, (Option<NodeCondition>, Condition)>,
     rivals: BTreeMap<String, Rival>,
+    /// By type: the uptime until which a peer's value is left alone.
+    peers: BTreeMap<String, Duration>,
+    /// Set while the Node's annotations are full: the uptime at which ours are tried again.
+    no_room_until: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -66,11 +76,13 @@ struct Rival {
 }
 
 impl ConditionWriter {
-    pub fn new(types: Types, boot_id: String, heartbeat: Duration) -> Self {
-        let (ours, rivals, node_uid) = Default::default();
+    pub fn new(types: Types, boot: Boot, heartbeat: Duration) -> Self {
+        let (ours, rivals, peers, node_uid) = Default::default();
         Self {
             types,
-            boot_id,
+            boot,
+            peers,
+            no_room_until: None,
             heartbeat,
             budget: WRITES,
             written: None,
@@ -85,7 +97,7 @@ impl ConditionWriter {
         if self.node_uid != node.metadata.uid {
             *self = Self {
                 node_uid: node.metadata.uid.clone(),
-                ..Self::new(self.types, self.boot_id.clone(), self.heartbeat)
+                ..Self::new(self.types, self.boot.clone(), self.heartbeat)
             };
         }
         let mut notices = Vec::new();
@@ -96,6 +108,14 @@ impl ConditionWriter {
             };
             if seen.replace(actual.clone()).as_ref() == Some(actual) || says_the_same(sent, actual)
             {
+                continue;
+            }
+            if node.metadata.managed_fields.last_writer(kind) == Some(LastWriter::Agent) {
+                // The first is undone at once. Two agents that disagree then take turns.
+                let last = self.peers.get(kind);
+                let is_repeat = last.is_some_and(|last| now < *last + 2 * PEER_PAUSE);
+                let until = now + PEER_PAUSE * u32::from(is_repeat);
+                self.peers.insert(kind.clone(), until);
                 continue;
             }
             let rival = self.rivals.entry(kind.clone()).or_default();
@@ -150,14 +170,18 @@ impl ConditionWriter {
             .collect()
     }
 
-    /// The annotations that this writer keeps, but for the boot's.
+    fn keeps_records(&self, now: Duration) -> bool {
+        self.types == Types::Own && self.no_room_until.is_none_or(|until| now >= until)
+    }
+
+    /// The annotations that this writer keeps, but for those of the boot and the machine.
     fn records(
         &self,
         desired: &DesiredConditions,
         node: &Node,
         now: Duration,
     ) -> Vec<(&'static str, Option<String>)> {
-        if self.types == Types::Kubernetes {
+        if !self.keeps_records(now) {
             return Vec::new();
         }
         let owned = self.owned(desired, node, now);
@@ -197,7 +221,7 @@ impl ConditionWriter {
             {
                 Some(written + MESSAGE_DELAY)
             }
-            _ => Some(now),
+            _ => Some((self.peers.get(&condition.kind)).map_or(now, |until| now.max(*until))),
         };
         let changed = self.writable(desired, now).filter_map(due_for).min();
         if flush {
@@ -235,9 +259,11 @@ impl ConditionWriter {
             return json!({"status": {"conditions": conditions}});
         }
         let mut metadata = json!({"annotations": Value::from_iter(records)});
-        if !desired.keeps_boot_id {
-            let boot_id = (!owned.is_empty()).then_some(&self.boot_id);
-            metadata["annotations"][annotation::BOOT_ID] = json!(boot_id);
+        if !desired.keeps_boot_id && self.keeps_records(now.uptime) {
+            let boot = (!owned.is_empty()).then_some(&self.boot);
+            metadata["annotations"][annotation::BOOT_ID] = json!(boot.map(|boot| &boot.id));
+            metadata["annotations"][annotation::MACHINE] =
+                json!(boot.and_then(|boot| boot.machine.annotation()));
         }
         if desired.cleared {
             // The version keeps a newer order from being removed unread.
@@ -247,9 +273,23 @@ impl ConditionWriter {
         json!({"metadata": metadata, "status": {"conditions": conditions}})
     }
 
+    /// Leaves the annotations out for a while if they are why a write has failed, and tells that once.
+    pub fn refused(&mut self, failure: &Failure, now: Duration) -> Option<Notice> {
+        let is_full = failure.code == 422 && failure.message.contains("metadata.annotations");
+        let is_new = is_full && self.no_room_until.replace(now + NO_ROOM_PAUSE).is_none();
+        is_new.then(|| Notice {
+            warning: true,
+            reason: "RequestRefused",
+            message: format!(
+                "the conditions are written without the agent's annotations: {failure}"
+            ),
+        })
+    }
+
     /// `jitter`, from 0 to 1, spreads the next heartbeat over the last sixth of its period.
     pub fn landed(&mut self, now: Duration, jitter: f64) {
         self.budget.take(now);
+        self.no_room_until.take_if(|until| *until <= now);
         self.written = Some((now, now + (self.heartbeat / 6).mul_f64(5.0 + jitter)));
     }
 }

@@ -9,7 +9,10 @@ use super::{
     api::{Call, Failure},
     retry::Retry,
 };
-use crate::model::{event::Event, input::Input};
+use crate::model::{
+    event::{Event, Notice},
+    input::Input,
+};
 
 /// The event at the head of the queue, and the UID without which `kubectl describe` hides it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,16 +40,8 @@ pub async fn deliver(
                 true
             }
             // Only this event is at fault, so the others need not wait behind it.
-            Err(
-                failure @ Failure {
-                    code: 400 | 404 | 413 | 422,
-                    ..
-                },
-            ) => {
-                tracing::warn!(
-                    reason = delivery.event.reason,
-                    "an event is dropped: {failure}"
-                );
+            Err(failure) if is_final(&failure) => {
+                retry.tell(&failure, ", so one is dropped").await;
                 false
             }
             Err(failure) => {
@@ -59,6 +54,12 @@ pub async fn deliver(
             .wait_for(|head| head.as_ref().is_none_or(|next| next.event.id != id))
             .await;
     }
+}
+
+/// A webhook's denial is of this event, unless its code asks for another try.
+fn is_final(failure: &Failure) -> bool {
+    let is_denied = failure.is_by_webhook() && !matches!(failure.code, 429 | 500..);
+    is_denied || matches!(failure.code, 400 | 404 | 413 | 422)
 }
 
 async fn post_both(
@@ -74,6 +75,15 @@ async fn post_both(
     // Another ID, since a pod in `default` can have its node's name.
     match post(link, event, !event.id, &pod.namespace, &object).await {
         // The pod's namespace may be gone, or going.
+        Err(failure) if failure.is_by_webhook() => {
+            let notice = Notice {
+                warning: true,
+                reason: "RequestRefused",
+                message: format!("an event reached the Node but not its pod: {failure}"),
+            };
+            link.tell(Input::Notice(notice)).await;
+            Ok(())
+        }
         Err(failure) if failure.is_refusal() && failure.code != 401 => {
             tracing::info!(
                 pod = pod.name,
@@ -121,7 +131,7 @@ async fn post(
         .await
     {
         // The name is the incident's, so an earlier try or an earlier process has delivered it.
-        Ok(_) | Err(Failure { code: 409, .. }) => Ok(()),
-        Err(failure) => Err(failure),
+        Err(failure) if failure.code == 409 && !failure.is_by_webhook() => Ok(()),
+        outcome => outcome.map(drop),
     }
 }

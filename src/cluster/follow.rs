@@ -11,6 +11,7 @@ use tokio::{
 use super::{
     Link,
     api::Failure,
+    node_cache::NodeNews,
     nodes::decode_node,
     retry::{Retry, jittered},
     watch::{Cached, Update, Watch},
@@ -18,7 +19,7 @@ use super::{
 use crate::{
     model::{
         input::Input,
-        node::{CsiDriver, Desired, Node},
+        node::{CsiDriver, Desired},
         pod::PodInput,
     },
     pods::{self, Undecodable},
@@ -131,16 +132,6 @@ fn decode_drivers(json: &str) -> Option<Vec<CsiDriver>> {
         volume_limit: allocatable.and_then(|it| it.count),
     };
     Some(drivers.into_iter().map(slim).collect())
-}
-
-/// What the writer hears of the Node.
-#[derive(Debug)]
-pub enum NodeNews {
-    /// From a fresh read, which holds even if its version is older, as after a restore of etcd.
-    Read(Option<Node>),
-    Changed(Node),
-    Deleted(Node),
-    Lost,
 }
 
 /// Watches the Node. Where that is forbidden it reads it instead, quietly if `watch_is_optional`.

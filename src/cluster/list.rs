@@ -20,7 +20,7 @@ use crate::host::detached::Detached;
 pub async fn list<T: Send + 'static>(
     api: &Api,
     path: String,
-    decode: fn(&str) -> T,
+    decode: impl Fn(&str) -> T + Send + 'static,
 ) -> Result<(Vec<T>, Version), Failure> {
     let chunks = timely_chunks(api.clone(), api.open(Call::read("list", path)).await?);
     let mut body = SyncIoBridge::new(StreamReader::new(Box::pin(chunks)));

@@ -11,11 +11,12 @@ use super::{
 };
 use crate::model::{
     condition::KUBERNETES_TYPES,
+    managed_fields::LastWriter,
     node::{Node, Taint, TaintChange, annotation},
 };
 
 const MAX_RACES: u32 = 20;
-/// The agent's name in `managedFields`, which the API server takes from its `User-Agent`.
+/// What the agent's pod has in its labels, its service account or its image.
 const AGENT: &str = "nodevigil";
 /// Keeps our own writes from passing for the agent's.
 const AS_CLEANUP: &str = "?fieldManager=nodevigil-cleanup";
@@ -32,17 +33,18 @@ pub struct MarkedNode {
 pub struct Marks {
     pub conditions: Vec<String>,
     pub taints: Vec<Taint>,
+    pub labels: Vec<String>,
     pub annotations: Vec<String>,
 }
 
 impl MarkedNode {
     pub fn decode(json: &str) -> Result<Self, Undecodable> {
         let node = decode_node(json)?;
-        let object: Value = serde_json::from_str(json).unwrap_or_default();
-        let managers = object["metadata"]["managedFields"].as_array();
-        let managers = managers.map_or(&[][..], Vec::as_slice);
         let mut overwritten = node.own_types();
-        overwritten.retain(|kind| node.condition(kind).is_some() && is_overwritten(managers, kind));
+        overwritten.retain(|kind| {
+            let writer = node.metadata.managed_fields.last_writer(kind);
+            node.condition(kind).is_some() && writer == Some(LastWriter::AnotherProgram)
+        });
         Ok(Self { node, overwritten })
     }
 
@@ -67,6 +69,7 @@ impl MarkedNode {
         Marks {
             conditions: node.own_types().into_iter().filter(is_ours).collect(),
             taints: node.spec.taints.iter().filter(is_added).cloned().collect(),
+            labels: node.taint_labels().cloned().collect(),
             annotations: annotations.cloned().collect(),
         }
     }
@@ -78,14 +81,12 @@ impl MarkedNode {
         for _ in 0..MAX_RACES {
             let marks = self.marks(also);
             let call = if marks.conditions.is_empty() {
+                let removed = |keys: Vec<String>| keys.into_iter().map(|key| (key, None)).collect();
                 let change = TaintChange {
                     remove: marks.taints,
-                    add: Vec::new(),
-                    annotations: marks
-                        .annotations
-                        .into_iter()
-                        .map(|key| (key, None))
-                        .collect(),
+                    labels: removed(marks.labels),
+                    annotations: removed(marks.annotations),
+                    ..TaintChange::default()
                 };
                 let Some(patch) = taints::patch(&self.node, &change) else {
                     return Ok(());
@@ -129,27 +130,6 @@ impl MarkedNode {
             "its marks keep coming back; is the agent still running?",
         ))
     }
-}
-
-/// A write takes over only the fields that it changes. So another manager has written last if it
-/// has the heartbeat, or has any field and has written no earlier than the agent.
-fn is_overwritten(managers: &[Value], kind: &str) -> bool {
-    let fields_of = |manager: &'_ Value| {
-        let entries = manager["fieldsV1"]["f:status"]["f:conditions"].as_object()?;
-        let names_it = |key: &str| {
-            serde_json::from_str::<Value>(key.trim_start_matches("k:"))
-                .is_ok_and(|it| it["type"] == kind)
-        };
-        let (_, fields) = entries.iter().find(|(key, _)| names_it(key))?;
-        Some(fields.get("f:lastHeartbeatTime").is_some())
-    };
-    // RFC 3339 times in UTC sort as text.
-    let time = |manager: &'_ Value| manager["time"].as_str().map(str::to_owned);
-    let (ours, others): (Vec<_>, Vec<_>) = (managers.iter())
-        .filter_map(|manager| Some((manager, fields_of(manager)?)))
-        .partition(|(manager, _)| manager["manager"] == AGENT);
-    let our_last = ours.iter().filter_map(|(manager, _)| time(manager)).max();
-    (others.iter()).any(|(manager, has_heartbeat)| *has_heartbeat || time(manager) >= our_last)
 }
 
 /// By node: the agent's pod that has not finished there, as `namespace/name`. A fresh heartbeat

@@ -8,12 +8,13 @@ mod follow;
 mod kubeconfig;
 mod list;
 pub mod marks;
+mod node_cache;
 pub mod nodes;
 mod proxy;
 mod retry;
 mod server;
 mod slots;
-mod taints;
+pub mod taints;
 mod watch;
 mod writer;
 
@@ -37,7 +38,9 @@ use self::{
 use crate::{
     model::{
         input::{Input, Inputs},
-        node::{Desired, Node, SlotRequest},
+        node::{Desired, Node},
+        slot::SlotRequest,
+        time::Boot,
     },
     state::State,
 };
@@ -95,7 +98,7 @@ impl Cluster {
     pub fn start(
         api: Api,
         node_name: &str,
-        boot_id: &str,
+        boot: &Boot,
         reporting: Reporting,
         inputs: Inputs,
         tasks: &mut JoinSet<()>,
@@ -109,7 +112,7 @@ impl Cluster {
             (Sender::default(), Sender::default(), Sender::default());
         let (news, heard) = mpsc::channel(4);
         let conditions = (reporting.heartbeat.into_iter()).flat_map(|heartbeat| {
-            Types::BOTH.map(|types| ConditionWriter::new(types, boot_id.to_owned(), heartbeat))
+            Types::BOTH.map(|types| ConditionWriter::new(types, boot.clone(), heartbeat))
         });
         tasks.spawn(follow::follow_node(
             link.clone(),

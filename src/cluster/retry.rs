@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::api::Failure;
+use crate::host;
 use crate::model::{
+    budget::Budget,
     event::Notice,
     input::{Input, Inputs},
 };
@@ -40,8 +42,11 @@ pub struct Retry {
     job: &'static str,
     inputs: Inputs,
     failures: u32,
-    /// The status codes that have been told of in this run.
-    told: Vec<u16>,
+    /// The status codes that have been told of in this run, each with whether a webhook gave it.
+    told: Vec<(u16, bool)>,
+    /// For a server that fails and recovers all the time.
+    warnings: Budget,
+    has_warned: bool,
 }
 
 impl Retry {
@@ -51,6 +56,8 @@ impl Retry {
             inputs: inputs.clone(),
             failures: 0,
             told: Vec::new(),
+            warnings: Budget::LOG_LINES,
+            has_warned: false,
         }
     }
 
@@ -59,28 +66,37 @@ impl Retry {
         // A lost race is no news, and one failure of these kinds can be just that.
         let routine =
             matches!(failure.code, 409 | 410) || (failure.code == 422 && self.failures < 2);
-        if !routine && !self.told.contains(&failure.code) {
-            self.told.push(failure.code);
-            let message = format!("cannot {}, and will keep trying: {failure}", self.job);
-            if matches!(failure.code, 403 | 422) {
-                let _ = self
-                    .inputs
-                    .send(Input::Notice(Notice {
-                        warning: true,
-                        reason: "RequestRefused",
-                        message,
-                    }))
-                    .await;
-            } else {
-                tracing::warn!("{message}");
-            }
+        if !routine || failure.is_by_webhook() {
+            self.tell(failure, ", and will keep trying").await;
         }
         self.failures = self.failures.saturating_add(1);
         wait_after(self.failures - 1, failure)
     }
 
+    /// Tells of a failure, unless its kind has been told of in this run.
+    pub async fn tell(&mut self, failure: &Failure, outlook: &str) {
+        let kind = (failure.code, failure.is_by_webhook());
+        if self.told.contains(&kind) {
+            return;
+        }
+        self.told.push(kind);
+        let message = format!("cannot {}{outlook}: {failure}", self.job);
+        if matches!(kind, (400 | 403 | 413 | 422, _) | (_, true)) {
+            let notice = Notice {
+                warning: true,
+                reason: "RequestRefused",
+                message,
+            };
+            let _ = self.inputs.send(Input::Notice(notice)).await;
+            self.has_warned = self.warnings.take(host::uptime());
+        } else if self.warnings.take(host::uptime()) {
+            self.has_warned = true;
+            tracing::warn!("{message}");
+        }
+    }
+
     pub fn succeeded(&mut self) {
-        if !self.told.is_empty() {
+        if std::mem::take(&mut self.has_warned) {
             tracing::info!("can {} again", self.job);
         }
         self.failures = 0;

@@ -1,17 +1,41 @@
 //! One address of the API server, and the client for it.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
+use http::Uri;
+use hyper::rt::{Read, Write};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
+    client::legacy::{
+        self,
+        connect::{
+            Connection, HttpConnector,
+            proxy::{SocksV5, Tunnel},
+        },
+    },
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{
     Client, Config,
     client::{ConfigExt, RustlsTlsError},
 };
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+
+use crate::host::http::basic_authentication;
+
+/// For one address. The next is tried after it.
+const TCP_TIMEOUT: Duration = Duration::from_secs(5);
+/// With the name's lookup, a proxy and TLS.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// As in client-go: a connection that has been silent this long is pinged, and has 15 s to answer.
+const PING_AFTER: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
+/// How much of a list or a watch the server may send ahead of our reading.
+const STREAM_WINDOW: u32 = 128 << 10;
 
 pub struct Server {
     pub config: Config,
@@ -22,7 +46,7 @@ impl Server {
     pub fn new(mut config: Config) -> anyhow::Result<Self> {
         // kube's own retries would hide failures from the one place that handles them.
         config.default_retry = false;
-        let client = (client_for(&config).map_err(explained))
+        let client = client_for(&config)
             .with_context(|| format!("cannot set up a client for {}", config.cluster_url))?;
         let client = Mutex::new(client);
         Ok(Self { config, client })
@@ -63,18 +87,62 @@ fn explained(error: kube::Error) -> anyhow::Error {
     }
 }
 
-/// kube's stock client knows proxies, but leaves Nagle's algorithm on. That holds the first request
-/// of each connection back for 40 ms, and on a quiet node most writes are the first.
-fn client_for(config: &Config) -> kube::Result<Client> {
-    if config.proxy_url.is_some() {
-        return Client::try_from(config.clone());
-    }
+/// kube's stock client neither pings nor keeps alive, so it waits for ever on a dropped connection.
+fn client_for(config: &Config) -> anyhow::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(TCP_TIMEOUT));
+    // These stand in for the pings where the other end speaks only HTTP/1.1.
+    tcp.set_keepalive(Some(PING_AFTER + PING_TIMEOUT / 3));
+    tcp.set_keepalive_interval(Some(PING_TIMEOUT / 3));
+    tcp.set_keepalive_retries(Some(2));
+    tcp.set_tcp_user_timeout(Some(PING_TIMEOUT));
+    let Some(proxy) = config.proxy_url.clone() else {
+        return client_over(config, tcp);
+    };
+    match proxy.scheme_str() {
+        Some("socks5" | "socks5h") => client_over(config, SocksV5::new(proxy, tcp)),
+        Some("http" | "https") => {
+            let user = (proxy.authority()).and_then(|it| it.as_str().rsplit_once('@'));
+            let credentials = user.and_then(|(user, _)| basic_authentication(user));
+            let to_proxy = config.rustls_https_connector_with_connector(tcp);
+            let mut tunnel = Tunnel::new(proxy, to_proxy.map_err(explained)?);
+            if let Some(credentials) = credentials {
+                tunnel = tunnel.with_auth(credentials);
+            }
+            client_over(config, tunnel)
+        }
+        _ => bail!("a proxy's address must start with http://, https:// or socks5://"),
+    }
+}
+
+fn client_over<C>(config: &Config, connector: C) -> anyhow::Result<Client>
+where
+    C: Service<Uri, Future: Send, Error: Into<BoxError>> + Clone + Send + Sync + 'static,
+    C::Response: Connection + Read + Write + Send + Unpin,
+{
+    let mut tls = HttpsConnectorBuilder::new()
+        .with_tls_config(config.rustls_client_config().map_err(explained)?)
+        .https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
+    }
+    let connector = tls.enable_http1().enable_http2().wrap_connector(connector);
+    let connector = connector.map_future(|connecting| {
+        Box::pin(async { tokio::time::timeout(CONNECT_TIMEOUT, connecting).await? })
+    });
     let http = legacy::Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
-        .build(config.rustls_https_connector_with_connector(tcp)?);
+        // Writes are minutes apart, and go on the connection that the watches keep open.
+        .pool_idle_timeout(None)
+        .pool_max_idle_per_host(1)
+        .http2_keep_alive_interval(PING_AFTER)
+        .http2_keep_alive_timeout(PING_TIMEOUT)
+        .http2_keep_alive_while_idle(true)
+        .http2_initial_stream_window_size(STREAM_WINDOW)
+        .build(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

@@ -1,10 +1,8 @@
-//! Reads and writes the Leases of the [`cap`].
+//! Reads and writes the Leases of the [`cap`](crate::cap), and counts the tainted Nodes.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::{api::coordination::v1::LeaseSpec, apimachinery::pkg::apis::meta::v1::MicroTime};
-use serde_json::json;
 use tokio::{sync::watch, time::timeout};
 
 use super::{
@@ -13,13 +11,18 @@ use super::{
     list::list,
     retry::{Retry, jittered},
 };
-use crate::cap::{self, Action, DATE_GRAIN, Lease, NODE_UID};
-use crate::model::{
-    input::Input,
-    node::{Metadata, Slot, SlotRequest},
+use crate::{
+    cap::{
+        leases::{Action, GATE_LABEL, Lease, Look},
+        tainted::TaintedNode,
+    },
+    model::{
+        input::Input,
+        node::{Node, Taint},
+        slot::{Slot, SlotClaim, SlotRequest},
+    },
 };
 
-const GATE_LABEL: &str = "nodevigil.io/gate";
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 /// A bad rule leaves a whole fleet waiting, and each look is up to four requests.
 const SLOWEST_LOOK: Duration = Duration::from_mins(1);
@@ -38,14 +41,9 @@ impl Slots {
         }
     }
 
-    /// Those of one gate, or of all. The read is consistent, since the cap rests on it.
-    pub async fn list(&self, gate: Option<&str>) -> Result<Vec<Lease>, Failure> {
-        let value = gate.map(|gate| format!("%3D{gate}")).unwrap_or_default();
-        let path = format!(
-            "{}?labelSelector={}{value}",
-            self.collection,
-            GATE_LABEL.replace('/', "%2F")
-        );
+    /// Those of all gates. The read is consistent, since the cap rests on it.
+    pub async fn list(&self) -> Result<Vec<Lease>, Failure> {
+        let path = with_label(&self.collection, GATE_LABEL);
         let (leases, _) = list(&self.api, path, |json| serde_json::from_str::<Lease>(json)).await?;
         Ok(leases.into_iter().collect::<Result<_, _>>()?)
     }
@@ -67,84 +65,94 @@ impl Slots {
             .map_or_else(Timestamp::now, |(date, _)| date)
     }
 
-    /// Gives a slot to `holder`, a node's name and UID, or frees it. A 409 means someone was faster.
+    /// Gives a slot to a node, by its name, or frees it. A 409 means someone was faster.
     async fn write(
         &self,
-        gate: &str,
         lease: &Lease,
-        holder: Option<(&str, &str)>,
+        holder: Option<(&str, &SlotClaim)>,
     ) -> Result<(), Failure> {
-        let Metadata {
-            name,
-            resource_version,
-            ..
-        } = &lease.metadata;
-        let now = self.now().checked_add(DATE_GRAIN).ok().map(MicroTime);
-        let spec = LeaseSpec {
-            holder_identity: holder.map(|(name, _)| name.to_owned()),
-            acquire_time: holder.and(now.clone()),
-            renew_time: now,
-            ..LeaseSpec::default()
-        };
-        let body = json!({
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "metadata": {
-                "name": name,
-                "resourceVersion": resource_version,
-                "labels": {GATE_LABEL: gate},
-                "annotations": holder.map(|(_, uid)| json!({NODE_UID: uid})),
-            },
-            "spec": spec,
-        });
-        let call = if resource_version.is_empty() {
+        let body = lease.written(holder, self.now());
+        let call = if lease.metadata.resource_version.is_empty() {
             Call::create(self.collection.clone(), &body)
         } else {
-            Call::update(format!("{}/{name}", self.collection), &body)
+            Call::update(
+                format!("{}/{}", self.collection, lease.metadata.name),
+                &body,
+            )
         };
         self.api.call(call).await.map(drop)
     }
+
+    async fn free(&self, leases: &[Lease]) -> Result<(), Failure> {
+        for lease in leases {
+            self.write(lease, None).await?;
+        }
+        Ok(())
+    }
+
+    async fn look(&self, gate: &str, node_name: &str) -> Result<Look, Failure> {
+        Ok(Look {
+            gate: gate.to_owned(),
+            node_name: node_name.to_owned(),
+            leases: self.list().await?,
+            now: self.now(),
+            tainted: None,
+        })
+    }
 }
 
-async fn grant(
+fn with_label(collection: &str, key: &str) -> String {
+    format!("{collection}?labelSelector={}", key.replace('/', "%2F"))
+}
+
+async fn list_tainted(api: &Api, taint: &Taint) -> Result<Vec<TaintedNode>, Failure> {
+    let (path, taint) = (with_label("/api/v1/nodes", &taint.label()), taint.clone());
+    let decode =
+        move |json: &str| serde_json::from_str::<Node>(json).map(|it| TaintedNode::of(&it, &taint));
+    let (nodes, _) = list(api, path, decode).await?;
+    let nodes = nodes.into_iter().filter_map(Result::transpose);
+    Ok(nodes.collect::<Result<_, _>>()?)
+}
+
+async fn answer(
     link: &Link,
     slots: &Slots,
     gate: &str,
     request: &SlotRequest,
 ) -> Result<Slot, Failure> {
-    let (leases, name) = (slots.list(Some(gate)).await?, &link.node_name);
-    let action = cap::decide(
-        gate,
-        name,
-        request,
-        leases,
-        slots.now(),
-        &mut fastrand::Rng::new(),
-    );
-    let slot = match action {
-        Action::Answer(slot) => slot,
-        Action::Take { lease, node_uid } => {
-            slots.write(gate, &lease, Some((name, &node_uid))).await?;
-            Slot::Held
-        }
-        Action::Free(lease) => {
-            slots.write(gate, &lease, None).await?;
-            Slot::Freed
-        }
-        Action::Wait {
-            redate,
-            check_holders,
-        } => {
-            for lease in redate {
-                slots.write(gate, &lease, None).await?;
+    let (name, mut has_taken) = (&link.node_name, false);
+    let mut look = slots.look(gate, name).await?;
+    let slot = loop {
+        match look.decide(request, &mut fastrand::Rng::new()) {
+            Action::Answer(slot) => break slot,
+            Action::Count(taint) => look.tainted = Some(list_tainted(&link.api, taint).await?),
+            Action::Take(..) if has_taken => {
+                return Err(Failure::new(
+                    0,
+                    "the slot's Lease has not stayed as written",
+                ));
             }
-            for lease in check_holders {
-                let holder = link.read_node(lease.holder().unwrap_or_default()).await?;
-                if holder.is_none_or(|node| !lease.is_held_by(&node.metadata.uid)) {
-                    slots.write(gate, &lease, None).await?;
+            Action::Take(lease, claim) => {
+                slots.write(&lease, Some((name, claim))).await?;
+                (look, has_taken) = (slots.look(gate, name).await?, true);
+            }
+            Action::Free(leases) => {
+                slots.free(&leases).await?;
+                break Slot::Freed;
+            }
+            Action::Wait {
+                redate,
+                check_holders,
+            } => {
+                slots.free(&redate).await?;
+                for lease in check_holders {
+                    let holder = link.read_node(lease.holder().unwrap_or_default()).await?;
+                    if holder.is_none_or(|node| !lease.is_held_by(&node.metadata.uid)) {
+                        slots.write(&lease, None).await?;
+                    }
                 }
+                break Slot::AllTaken;
             }
-            Slot::AllTaken
         }
     };
     tracing::debug!(gate, ?request, ?slot, "looked at the gate's slots");
@@ -163,12 +171,19 @@ pub async fn serve(
     loop {
         let mut failure = None;
         for (gate, request) in std::mem::take(&mut open) {
-            let outcome = grant(&link, &slots, &gate, &request).await;
-            if !matches!(outcome, Ok(Slot::Held | Slot::Freed)) {
-                open.insert(gate.clone(), request);
+            let outcome = answer(&link, &slots, &gate, &request).await;
+            if matches!(outcome, Ok(Slot::AllTaken) | Err(_)) {
+                open.insert(gate.clone(), request.clone());
             }
             match outcome {
-                Ok(slot) => link.tell(Input::Slot { gate, slot }).await,
+                Ok(slot) => {
+                    link.tell(Input::Slot {
+                        gate,
+                        request,
+                        slot,
+                    })
+                    .await;
+                }
                 Err(cause) => failure = Some(cause),
             }
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::node::{Node, TaintChange};
+use crate::model::node::{Node, TaintChange, annotation};
 
 /// `spec.taints` is one atomic list, so each step tests what it relies on and no more: another
 /// writer's change fails the patch only if it moves a taint that we remove.
@@ -13,6 +13,11 @@ pub fn patch(node: &Node, change: &TaintChange) -> Option<Value> {
     let step = |op: &str, path: &str, value: Value| json!({"op": op, "path": path, "value": value});
     let remove = |path: &str| json!({"op": "remove", "path": path});
     let mut steps = vec![step("test", "/metadata/uid", json!(node.metadata.uid))];
+    if change.granted_until.is_some() {
+        let orders = json!(node.annotation(annotation::WANTED_SLOTS));
+        let path = pointer("annotations", annotation::WANTED_SLOTS);
+        steps.push(step("test", &path, orders));
+    }
     for (at, taint) in node
         .spec
         .taints
@@ -40,24 +45,47 @@ pub fn patch(node: &Node, change: &TaintChange) -> Option<Value> {
             json!({"key": taint.key, "value": taint.value, "effect": taint.effect}),
         ));
     }
-    if node.metadata.annotations.is_empty() && !change.annotations.is_empty() {
-        steps.extend([
-            step("test", "/metadata/annotations", Value::Null),
-            step("add", "/metadata/annotations", json!({})),
-        ]);
-    }
-    for (key, value) in &change.annotations {
-        let path = format!(
-            "/metadata/annotations/{}",
-            key.replace('~', "~0").replace('/', "~1")
-        );
-        steps.push(
-            value
-                .as_ref()
-                .map_or_else(|| remove(&path), |value| step("add", &path, json!(value))),
-        );
+    for (field, present, changed) in [
+        (
+            "annotations",
+            &node.metadata.annotations,
+            &change.annotations,
+        ),
+        ("labels", &node.metadata.labels, &change.labels),
+    ] {
+        if present.is_empty() && !changed.is_empty() {
+            let path = format!("/metadata/{field}");
+            steps.extend([
+                step("test", &path, Value::Null),
+                step("add", &path, json!({})),
+            ]);
+        }
+        for (key, value) in changed {
+            let path = pointer(field, key);
+            let set = |value| step("add", &path, json!(value));
+            steps.push(value.as_ref().map_or_else(|| remove(&path), set));
+        }
     }
     Some(steps.into())
+}
+
+fn pointer(field: &str, key: &str) -> String {
+    format!(
+        "/metadata/{field}/{}",
+        key.replace('~', "~0").replace('/', "~1")
+    )
+}
+
+/// Whether a patch for `before` can fail on `after`.
+pub fn has_moved(before: &Node, after: &Node) -> bool {
+    let tested = |node: &Node| {
+        let own = annotation::OWN.map(|key| node.annotation(key).map(str::to_owned));
+        let labels: Vec<_> = node.taint_labels().cloned().collect();
+        let metadata = &node.metadata;
+        let empty = [metadata.annotations.is_empty(), metadata.labels.is_empty()];
+        (metadata.uid.clone(), own, labels, empty)
+    };
+    before.spec.taints != after.spec.taints || tested(before) != tested(after)
 }
 
 /// Whether `node` shows all of `change`.
@@ -65,5 +93,7 @@ pub fn is_applied(node: &Node, change: &TaintChange) -> bool {
     let has = |taint| node.spec.taints.contains(taint);
     change.add.iter().all(has)
         && !change.remove.iter().any(has)
+        && (change.labels.iter())
+            .all(|(key, value)| node.metadata.labels.get(key) == value.as_ref())
         && (change.annotations.iter()).all(|(key, value)| node.annotation(key) == value.as_deref())
 }

@@ -8,7 +8,6 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt},
-    sync::watch,
     time::{Instant, sleep_until},
 };
 use tokio_util::io::StreamReader;
@@ -19,7 +18,7 @@ use super::{
     retry::{Retry, jittered},
 };
 
-/// The server ends a watch after at most this long, which also finds a dead connection.
+/// The server ends a watch after at most this long. That also finds one that a proxy has lost, which no ping does.
 const WATCH_LIFE: Duration = Duration::from_mins(10);
 /// A watch that lasted this long has worked.
 const PROVEN: Duration = Duration::from_secs(1);
@@ -176,7 +175,6 @@ struct Stream {
     lines: Pin<Box<dyn AsyncBufRead + Send>>,
     opened: Instant,
     overdue: Instant,
-    stalls: watch::Receiver<()>,
 }
 
 impl Stream {
@@ -239,7 +237,6 @@ impl Changes {
                 lines,
                 opened,
                 overdue: opened + life + DEADLINE,
-                stalls: self.api.stalls(),
             })
         };
         // Not reused, so that one huge object does not keep its memory.
@@ -247,7 +244,6 @@ impl Changes {
         let mut bounded = (&mut stream.lines).take(MAX_OBJECT as u64);
         let length = tokio::select! {
             read = bounded.read_until(b'\n', &mut self.line) => read?,
-            _ = stream.stalls.changed() => return Err(Failure::new(0, "the API server has stopped answering")),
             () = sleep_until(stream.overdue) => return Err(Failure::new(0, "the watch has gone silent")),
         };
         if length == 0 && !self.stream.take().is_some_and(|ended| ended.is_proven()) {

@@ -1,7 +1,11 @@
-//! The one writer of the Node. It keeps the last Node seen, and has one write in flight.
+//! The one writer of the Node. It goes on hearing of the Node while its writes are in flight.
+//!
+//! A taint never waits for a condition. A condition does wait for a taint, since behind a slow
+//! webhook the write that lands first makes the server start the other one again.
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
@@ -9,7 +13,7 @@ use super::{
     Link,
     api::{Call, Failure},
     conditions::{ConditionWriter, Types},
-    follow::NodeNews,
+    node_cache::{NodeCache, NodeNews},
     retry::Retry,
     taints,
 };
@@ -23,12 +27,17 @@ use crate::{
 
 pub struct Writer {
     link: Link,
-    node: Option<Arc<Node>>,
+    cache: NodeCache,
     /// Absent in shadow mode.
     taints: Option<Lane>,
     conditions: Vec<(Lane, ConditionWriter)>,
     /// For the record of the gates' keys, which the policy refuses if the ConfigMap lacks one.
     gate_taints: Option<Lane>,
+    /// The writes in flight: at most one of the taints, and one of the status.
+    in_flight: FuturesUnordered<BoxFuture<'static, Reply>>,
+    is_writing_taints: bool,
+    /// The end of the last grant that the state has been told is stale.
+    expired_grant: Option<Duration>,
     has_flushed: bool,
     misses_node: bool,
 }
@@ -37,15 +46,37 @@ pub struct Writer {
 struct Lane {
     retry: Retry,
     not_before: Duration,
+    /// The last write, if the server refused it.
+    refused: Option<TaintChange>,
+}
+
+enum Write {
+    Taints {
+        change: TaintChange,
+        /// Whether a write of the status was in flight when it began.
+        has_rival: bool,
+    },
+    GateTaints(TaintChange),
+    Conditions(usize),
 }
 
 /// What the writer does next.
 enum Next {
-    Taints(Value, TaintChange),
-    Conditions(usize, Value),
-    GateTaints(Value, TaintChange),
-    WaitUntil(Duration),
-    Idle,
+    Begin(Write, Value),
+    ExpireGrant,
+    WaitUntil(Option<Duration>),
+}
+
+struct Reply {
+    write: Write,
+    before: Arc<Node>,
+    outcome: Result<Outcome, Failure>,
+}
+
+enum Outcome {
+    Landed(Node),
+    /// The Node has been read again, so the write can be decided anew at once.
+    LostRace(Option<Node>),
 }
 
 impl Writer {
@@ -57,6 +88,7 @@ impl Writer {
         let lane = |job| Lane {
             retry: Retry::new(job, &link.inputs),
             not_before: Duration::ZERO,
+            refused: None,
         };
         Self {
             taints: writes_taints.then(|| lane("change the Node's taints")),
@@ -67,7 +99,10 @@ impl Writer {
                 })
                 .collect(),
             gate_taints: writes_taints.then(|| lane("record the gates' taints on the Node")),
-            node: None,
+            cache: NodeCache::default(),
+            in_flight: FuturesUnordered::new(),
+            is_writing_taints: false,
+            expired_grant: None,
             has_flushed: false,
             misses_node: false,
             link,
@@ -80,202 +115,205 @@ impl Writer {
         mut news: mpsc::Receiver<NodeNews>,
     ) {
         loop {
-            let (next, flush) = {
+            let (planned, flush) = {
                 let desired = desired.borrow_and_update();
-                let node = self
-                    .node
-                    .clone()
+                let node = (self.cache.node.clone())
                     .filter(|node| node.metadata.resource_version == desired.based_on);
                 (
-                    node.as_ref()
-                        .map_or(Next::Idle, |node| self.plan(&desired, node)),
-                    desired.flush && node.is_some(),
+                    node.map(|node| (self.plan(&desired, &node), node)),
+                    desired.flush,
                 )
             };
-            let wake = match next {
-                Next::Taints(patch, change) => {
-                    let outcome = self.write_change("", &patch, &change).await;
-                    Lane::settle(self.taints.as_mut(), outcome).await;
-                    continue;
+            let mut wake = None;
+            match planned {
+                Some((Next::Begin(write, patch), node)) => {
+                    self.is_writing_taints = matches!(write, Write::Taints { .. });
+                    (self.in_flight).push(Box::pin(send(self.link.clone(), write, patch, node)));
                 }
-                Next::GateTaints(patch, change) => {
-                    let outcome = self.write_change("/status", &patch, &change).await;
-                    Lane::settle(self.gate_taints.as_mut(), outcome).await;
-                    continue;
+                Some((Next::ExpireGrant, _)) => self.link.tell(Input::GrantExpired).await,
+                Some((Next::WaitUntil(None), _))
+                    if flush && self.in_flight.is_empty() && !self.has_flushed =>
+                {
+                    self.has_flushed = true;
+                    self.link.tell(Input::Flushed).await;
                 }
-                Next::Conditions(at, patch) => {
-                    self.write_conditions(at, &patch).await;
-                    continue;
-                }
-                Next::WaitUntil(at) => Some(at),
-                Next::Idle => None,
-            };
-            if flush && wake.is_none() && !std::mem::replace(&mut self.has_flushed, true) {
-                self.link.tell(Input::Flushed).await;
+                Some((Next::WaitUntil(at), _)) => wake = at,
+                None => {}
             }
             tokio::select! {
                 biased;
-                Ok(()) = desired.changed() => {}
+                Some(reply) = self.in_flight.next() => self.settle(reply).await,
                 Some(news) = news.recv() => self.hear(news).await,
+                Ok(()) = desired.changed() => {}
                 () = host::sleep_until(wake) => {}
             }
         }
     }
 
     fn plan(&mut self, desired: &Desired, node: &Node) -> Next {
-        let now = host::now();
-        let mut wake = None;
-        if let Some((lane, patch)) = self
-            .taints
-            .as_ref()
-            .zip(taints::patch(node, &desired.taints))
-        {
-            if lane.not_before <= now.uptime {
-                return Next::Taints(patch, desired.taints.clone());
-            }
-            wake = Some(lane.not_before);
+        if self.is_writing_taints {
+            return Next::WaitUntil(None);
         }
+        let mut wake = match self.plan_taints(&desired.taints, node) {
+            Next::WaitUntil(at) if self.in_flight.is_empty() => at,
+            next => return next,
+        };
+        let now = host::now();
         let lanes = self.conditions.iter_mut().enumerate();
         for ((at, (lane, writer)), conditions) in lanes.zip(desired.conditions.iter().cycle()) {
             let due = writer
                 .due(conditions, node, desired.flush, now.uptime)
                 .map(|due| due.max(lane.not_before));
             if due.is_some_and(|due| due <= now.uptime) {
-                return Next::Conditions(at, writer.patch(conditions, node, now));
+                return Next::Begin(Write::Conditions(at), writer.patch(conditions, node, now));
             }
             wake = wake.into_iter().chain(due).min();
         }
         if let Some((lane, keys)) = self.gate_taints.as_ref().zip(desired.gate_taints.as_ref()) {
-            let value = list_value(keys.iter().map(String::as_str));
             let mut change = TaintChange::default();
-            if value.as_deref() != node.annotation(annotation::GATE_TAINTS) {
-                change
-                    .annotations
-                    .push((annotation::GATE_TAINTS.to_owned(), value));
-            }
+            let value = list_value(keys.iter().map(String::as_str));
+            change.annotate(node, annotation::GATE_TAINTS, value);
             match taints::patch(node, &change) {
                 Some(patch) if lane.not_before <= now.uptime => {
-                    return Next::GateTaints(patch, change);
+                    return Next::Begin(Write::GateTaints(change), patch);
                 }
                 Some(_) => wake = wake.into_iter().chain([lane.not_before]).min(),
                 None => {}
             }
         }
-        wake.map_or(Next::Idle, Next::WaitUntil)
+        Next::WaitUntil(wake)
     }
 
-    async fn write_change(
-        &mut self,
-        subresource: &str,
-        patch: &Value,
-        change: &TaintChange,
-    ) -> Result<Outcome, Failure> {
-        let outcome = self.write(subresource, patch).await?;
-        let is_undone = |node: &Node| !taints::is_applied(node, change);
-        // Taken for a success, this would be sent again at once, for ever.
-        if outcome == Outcome::Landed && self.node.as_deref().is_some_and(is_undone) {
-            let cause =
-                "the write is accepted and has no effect, as if a mutating webhook undid it";
-            return Err(Failure::new(422, cause));
-        }
-        Ok(outcome)
-    }
-
-    async fn write_conditions(&mut self, at: usize, patch: &Value) {
-        let outcome = self.write("/status", patch).await;
-        let (lane, writer) = &mut self.conditions[at];
-        if outcome == Ok(Outcome::Landed) {
-            writer.landed(host::uptime(), fastrand::f64());
-        }
-        Lane::settle(Some(lane), outcome).await;
-    }
-
-    async fn write(&mut self, subresource: &str, patch: &Value) -> Result<Outcome, Failure> {
-        let path = format!("/api/v1/nodes/{}{subresource}", self.link.node_name);
-        let failure = match self.link.api.fetch(Call::patch(path, patch)).await {
-            Ok(node) => {
-                self.see(Some(node)).await;
-                return Ok(Outcome::Landed);
-            }
-            Err(failure) if matches!(failure.code, 404 | 409 | 422) => failure,
-            Err(failure) => return Err(failure),
+    fn plan_taints(&mut self, wanted: &TaintChange, node: &Node) -> Next {
+        let Some(lane) = (self.taints.as_ref()).filter(|_| *wanted != TaintChange::default())
+        else {
+            return Next::WaitUntil(None);
         };
-        let before = self.node.clone();
-        let after = self.link.read_node(&self.link.node_name).await?;
-        // A 422 is also how a policy refuses, so it is a lost race only if what we test has moved.
-        let moved = before
-            .zip(after.as_ref())
-            .is_none_or(|(before, after)| match failure.code {
-                422 => {
-                    let tested = |node: &Node| {
-                        (
-                            node.metadata.uid.clone(),
-                            node.metadata.annotations.is_empty(),
-                        )
-                    };
-                    before.spec.taints != after.spec.taints || tested(&before) != tested(after)
+        let now = host::uptime();
+        // A label, an annotation or a taint that is refused must not keep another taint on.
+        let removals = wanted.removals();
+        let goes_alone = !removals.remove.is_empty()
+            && (lane.refused.as_ref()).is_some_and(|refused| *refused != refused.removals());
+        let change = if goes_alone { removals } else { wanted.clone() };
+        if !goes_alone && now < lane.not_before {
+            return Next::WaitUntil(Some(lane.not_before));
+        }
+        if let Some(until) = change.granted_until.filter(|until| *until < now) {
+            return match self.expired_grant.replace(until) {
+                Some(told) if told == until => Next::WaitUntil(None),
+                _ => Next::ExpireGrant,
+            };
+        }
+        let has_rival = !self.in_flight.is_empty();
+        taints::patch(node, &change).map_or(Next::WaitUntil(None), |patch| {
+            Next::Begin(Write::Taints { change, has_rival }, patch)
+        })
+    }
+
+    async fn settle(&mut self, reply: Reply) {
+        let (lane, change) = match reply.write {
+            Write::Taints { change, has_rival } => {
+                self.is_writing_taints = false;
+                if has_rival && matches!(reply.outcome, Err(Failure { code: 0 | 504, .. })) {
+                    return;
                 }
-                _ => before.metadata.resource_version != after.metadata.resource_version,
-            });
-        self.see(after).await;
-        if moved {
-            Ok(Outcome::LostRace)
-        } else {
-            Err(failure)
+                (self.taints.as_mut(), Some(change))
+            }
+            Write::GateTaints(change) => (self.gate_taints.as_mut(), Some(change)),
+            Write::Conditions(at) => {
+                let (lane, writer) = &mut self.conditions[at];
+                match &reply.outcome {
+                    Ok(Outcome::Landed(_)) => writer.landed(host::uptime(), fastrand::f64()),
+                    Err(failure) => {
+                        if let Some(notice) = writer.refused(failure, host::uptime()) {
+                            self.link.tell(Input::Notice(notice)).await;
+                        }
+                    }
+                    Ok(Outcome::LostRace(_)) => {}
+                }
+                (Some(lane), None)
+            }
+        };
+        let Some(lane) = lane else { return };
+        let after = match reply.outcome {
+            Ok(Outcome::LostRace(after)) => after,
+            Ok(Outcome::Landed(after)) => {
+                if change
+                    .as_ref()
+                    .is_none_or(|it| taints::is_applied(&after, it))
+                {
+                    (lane.not_before, lane.refused) = (Duration::ZERO, None);
+                    lane.retry.succeeded();
+                } else {
+                    // Taken for a success, this would be sent again at once, for ever.
+                    let cause = "the write is accepted and has no effect, as if a mutating webhook undid it";
+                    lane.failed(&Failure::new(422, cause), change).await;
+                }
+                Some(after)
+            }
+            Err(failure) => return lane.failed(&failure, change).await,
+        };
+        if let Some(news) = self.cache.news_of(&reply.before, after) {
+            self.hear(news).await;
         }
     }
 
     async fn hear(&mut self, news: NodeNews) {
-        // The answer to a write can overtake the watch.
-        let version = |node: &Node| node.metadata.resource_version.parse::<u64>().ok();
-        let is_old = |node: &Node| {
-            self.node
-                .as_deref()
-                .and_then(version)
-                .zip(version(node))
-                .is_some_and(|(had, got)| got <= had)
-        };
-        match news {
-            NodeNews::Changed(node) | NodeNews::Deleted(node) if is_old(&node) => {}
-            NodeNews::Read(node) => self.see(node).await,
-            NodeNews::Changed(node) => self.see(Some(node)).await,
-            NodeNews::Deleted(_) => self.see(None).await,
-            NodeNews::Lost => self.link.tell(Input::NodeLost).await,
+        if matches!(news, NodeNews::Lost) {
+            return self.link.tell(Input::NodeLost).await;
         }
-    }
-
-    async fn see(&mut self, node: Option<Node>) {
-        if node.is_none() && !self.misses_node {
+        if !self.cache.hear(news) {
+            return;
+        }
+        let node = self.cache.node.clone();
+        if !std::mem::replace(&mut self.misses_node, node.is_none()) && node.is_none() {
             let name = &self.link.node_name;
             tracing::warn!(
                 "the cluster has no Node named {name}, so conditions and events wait for one"
             );
         }
-        self.misses_node = node.is_none();
-        self.node = node.map(Arc::new);
-        for ((_, writer), node) in self.conditions.iter_mut().zip(self.node.iter().cycle()) {
+        for ((_, writer), node) in self.conditions.iter_mut().zip(node.iter().cycle()) {
             for notice in writer.observe(node, host::uptime()) {
                 self.link.tell(Input::Notice(notice)).await;
             }
         }
-        self.link.tell(Input::Node(self.node.clone())).await;
+        self.link.tell(Input::Node(node)).await;
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Outcome {
-    Landed,
-    /// The Node has been read again, so the write can be decided anew at once.
-    LostRace,
+impl Lane {
+    async fn failed(&mut self, failure: &Failure, change: Option<TaintChange>) {
+        self.refused = change.filter(|_| failure.is_refusal());
+        self.not_before = self.retry.failed(failure).await + host::uptime();
+    }
 }
 
-impl Lane {
-    async fn settle(lane: Option<&mut Self>, outcome: Result<Outcome, Failure>) {
-        let Some(lane) = lane else { return };
-        match outcome {
-            Ok(Outcome::Landed) => lane.retry.succeeded(),
-            Ok(Outcome::LostRace) => {}
-            Err(failure) => lane.not_before = lane.retry.failed(&failure).await + host::uptime(),
+async fn send(link: Link, write: Write, patch: Value, before: Arc<Node>) -> Reply {
+    let subresource = match write {
+        Write::Taints { .. } => "",
+        Write::GateTaints(_) | Write::Conditions(_) => "/status",
+    };
+    let path = format!("/api/v1/nodes/{}{subresource}", link.node_name);
+    let outcome = match link.api.fetch(Call::patch(path, &patch)).await {
+        Ok(node) => Ok(Outcome::Landed(node)),
+        Err(failure) if matches!(failure.code, 404 | 409 | 422) && !failure.is_by_webhook() => {
+            let after = link.read_node(&link.node_name).await;
+            // A 422 is also how a policy refuses, so it is a lost race only if what we test has moved.
+            let has_moved = |after: &Node| match failure.code {
+                422 => taints::has_moved(&before, after),
+                _ => before.metadata.resource_version != after.metadata.resource_version,
+            };
+            match after {
+                Ok(after) if after.as_ref().is_none_or(has_moved) => Ok(Outcome::LostRace(after)),
+                Ok(_) => Err(failure),
+                Err(unread) => Err(unread),
+            }
         }
+        Err(failure) => Err(failure),
+    };
+    Reply {
+        write,
+        before,
+        outcome,
     }
 }

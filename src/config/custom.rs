@@ -18,6 +18,7 @@ use crate::{
         plugin::Plugin,
         rule::{ConditionSpec, Counting, Repeats, Rule, RuleId},
         text::{MAX_MESSAGE, fingerprint},
+        totals::Totals,
         trigger::Trigger,
     },
 };
@@ -33,14 +34,34 @@ pub struct Own {
     pub kinds: BTreeSet<String>,
     /// By the start of their IDs: how many rules have one origin, reason and condition.
     twins: BTreeMap<String, usize>,
+    /// With the monitors'.
+    totals: Totals,
+}
+
+impl Own {
+    /// Past a limit no more is read, so that a refusal is quick.
+    fn read_each(&mut self, items: Vec<Field>, read: impl Fn(&Field, &mut Self)) {
+        for item in items {
+            if self.totals.check().is_err() {
+                return;
+            }
+            read(&item, self);
+            if let Err(cause) = self.totals.check() {
+                item.complain(cause);
+            }
+        }
+    }
 }
 
 /// `kernel_log` has no triggers yet. Its one reader serves the user's rules too.
 pub fn read(root: &Table, kernel_log: Log, monitors: &Fragment) -> Own {
-    let mut own = Own::default();
+    let mut own = Own {
+        totals: Totals::of(monitors),
+        ..Own::default()
+    };
     own.fragment.logs.push(kernel_log);
     read_logs(root, &mut own, monitors);
-    read_plugins(root, &mut own);
+    own.read_each(root.limited_list("plugins", MAX_PLUGINS), read_plugin);
     own
 }
 
@@ -78,9 +99,9 @@ fn read_logs(root: &Table, own: &mut Own, monitors: &Fragment) {
             None => 0,
         };
         table.require("rules");
-        for rule in table.limited_list("rules", MAX_RULES) {
-            read_rule(&rule, name, at, own);
-        }
+        own.read_each(table.limited_list("rules", MAX_RULES), |rule, own| {
+            read_rule(rule, name, at, own);
+        });
     }
 }
 
@@ -145,13 +166,14 @@ fn read_rule(item: &Field, log_name: &str, log: usize, own: &mut Own) {
     }
     let is_kernels = log == 0
         || matches!(&own.fragment.logs[log].source, LogSource::Journal { filter: JournalFilter::Identifier(name), .. } if name == "kernel");
-    let trigger = |field: Field, make: fn(&RuleId, &str) -> Result<Trigger, String>| {
+    let mut trigger = |field: Field, make: fn(&RuleId, &str) -> Result<Trigger, String>| {
         // A block scalar ends in a line break, which no line holds.
         let pattern = field.text()?.trim_end_matches('\n');
         if pattern.is_empty() {
             return field.refuse("is empty, so it would match every line");
         }
         let trigger = make(&rule.id, pattern).map_or_else(|cause| field.refuse(cause), Some)?;
+        own.totals.add(&trigger);
         Some(Trigger {
             distrusts_task_names: is_kernels && rule.condition.is_some(),
             ..trigger
@@ -171,38 +193,36 @@ fn read_rule(item: &Field, log_name: &str, log: usize, own: &mut Own) {
     own.fragment.rules.push(rule);
 }
 
-fn read_plugins(root: &Table, own: &mut Own) {
-    for item in root.limited_list("plugins", MAX_PLUGINS) {
-        let Some(table) = item.table(keys::PLUGIN) else {
-            continue;
-        };
-        let mut rule = read_meaning(&table, "plugin", own);
-        rule.detector = format!("plugin/{}", rule.reason).into();
-        rule.failures = table
-            .read("failures", |field| field.count(MAX_FAILURES))
-            .unwrap_or(1);
-        let plugin = Plugin {
-            rule: rule.id.clone(),
-            command: table
-                .require("command")
-                .map(|field| read_command(&field))
-                .unwrap_or_default(),
-            timeout: table
-                .read("timeout", Field::span)
-                .unwrap_or(Duration::from_secs(5)),
-            max_output: MAX_MESSAGE / 4,
-            pool: None,
-        };
-        let interval = table
-            .read("interval", Field::span)
-            .unwrap_or(Duration::from_secs(30));
-        own.fragment.probes.push(Probe {
-            name: rule.id.clone(),
-            interval,
-            task: Task::Plugin(plugin),
-        });
-        own.fragment.rules.push(rule);
-    }
+fn read_plugin(item: &Field, own: &mut Own) {
+    let Some(table) = item.table(keys::PLUGIN) else {
+        return;
+    };
+    let mut rule = read_meaning(&table, "plugin", own);
+    rule.detector = format!("plugin/{}", rule.reason).into();
+    rule.failures = table
+        .read("failures", |field| field.count(MAX_FAILURES))
+        .unwrap_or(1);
+    let plugin = Plugin {
+        rule: rule.id.clone(),
+        command: table
+            .require("command")
+            .map(|field| read_command(&field))
+            .unwrap_or_default(),
+        timeout: table
+            .read("timeout", Field::span)
+            .unwrap_or(Duration::from_secs(5)),
+        max_output: MAX_MESSAGE / 4,
+        pool: None,
+    };
+    let interval = table
+        .read("interval", Field::span)
+        .unwrap_or(Duration::from_secs(30));
+    own.fragment.probes.push(Probe {
+        name: rule.id.clone(),
+        interval,
+        task: Task::Plugin(plugin),
+    });
+    own.fragment.rules.push(rule);
 }
 
 fn read_command(field: &Field) -> Vec<String> {
@@ -234,7 +254,9 @@ fn read_meaning(table: &Table, origin: &str, own: &mut Own) -> Rule {
     let twins = own.twins.entry(stem.clone()).or_default();
     let id = format!("{stem}{twins}");
     *twins += 1;
+    own.totals.rules += 1;
     if let Some(kind) = condition.filter(|kind| own.kinds.insert((*kind).to_owned())) {
+        own.totals.conditions += 1;
         own.fragment.conditions.push(ConditionSpec {
             kind: kind.to_owned().into(),
             healthy_reason: "NoProblem".into(),

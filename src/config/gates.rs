@@ -18,6 +18,8 @@ use crate::model::{
 
 const MAX_GATES: usize = 64;
 const MAX_REQUIREMENTS: usize = 64;
+/// Each `file` and `http` requirement is polled every second or two.
+const MAX_POLLED: usize = 256;
 /// Leaves room for the rest of a condition's type and of a Lease's name.
 const MAX_NAME: usize = 50;
 
@@ -33,11 +35,18 @@ pub struct Known<'a> {
 
 /// Returns each gate after those that it waits on.
 pub fn read(root: &Table, known: &Known) -> Vec<Gate> {
-    let mut gates: Vec<(Gate, Field)> = Vec::new();
+    let (mut gates, mut polled) = (Vec::<(Gate, Field)>::new(), 0);
     for item in root.limited_list("gates", MAX_GATES) {
         let Some(gate) = read_gate(&item, known) else {
             continue;
         };
+        let (needs, before) = (gate.needs().into_iter(), polled);
+        polled += needs.filter(|it| matches!(it, Need::Polled(_))).count();
+        if (before..polled).contains(&MAX_POLLED) {
+            item.complain(format_args!(
+                "passes nodevigil's limit of {MAX_POLLED} file and http requirements in all"
+            ));
+        }
         let kind = gate.condition_type();
         if known.conditions.contains(&*kind) {
             item.complain(format_args!("its condition {kind} is also that of a rule"));

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use crate::model::{
-    gate::{Gate, Mode, Truth},
-    node::Slot,
+use super::fight::Fight;
+use crate::{
+    cap::SlotNeed,
+    model::{
+        gate::{Gate, Mode, Truth},
+        slot::Slot,
+    },
 };
-
-/// A write that missed its deadline can still land, so a slot outlasts the last order to taint.
-const LATE_WRITE: Duration = Duration::from_secs(10);
 
 /// What a gate sees at one moment.
 #[derive(Clone, Copy, Debug)]
@@ -50,28 +51,36 @@ pub enum Phase {
     Stabilizing,
     TimedOut,
     Overridden,
+    /// Another controller keeps undoing the gate's changes, so the next one waits.
+    Contested,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Milestone {
-    Opened { waited: Duration },
+    Opened {
+        waited: Duration,
+    },
     Closed,
     TimedOut,
     OutOfSlots,
+    /// The taint has been taken off again, since it passed the cap.
+    Withdrawn,
+    Contested,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Decision {
     pub order: Order,
     pub phase: Phase,
-    pub wants_slot: bool,
-    pub milestone: Option<Milestone>,
+    pub slot: SlotNeed,
+    pub milestones: Vec<Milestone>,
     /// When to decide again if nothing else happens.
     pub deadline: Option<Duration>,
 }
 
 /// What a gate remembers between decisions. All moments are uptimes.
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Memory {
     /// The requirements' state, and since when it has been so.
     streak: Option<(Truth, Duration)>,
@@ -79,9 +88,12 @@ pub struct Memory {
     timed_out: bool,
     /// An order stands, and the writer keeps trying it, until the next decision.
     is_adding: bool,
-    /// The last moment at which an order to taint stood, until the taint is seen.
-    ordered_add_at: Option<Duration>,
+    /// Whether the taint has been ordered since it was last seen. A write can outlast its order.
+    ordered_add: bool,
     told_of_no_slot: bool,
+    /// Whether the taint last came or went by our order.
+    moved_last: bool,
+    fight: Fight,
 }
 
 /// An unbroken time with the taint on the Node.
@@ -91,6 +103,7 @@ struct TaintedPeriod {
     /// How long the taint had been on before this process saw it.
     earlier: Duration,
     ordered_remove: bool,
+    is_over_cap: bool,
 }
 
 impl Memory {
@@ -100,6 +113,7 @@ impl Memory {
             seen_at: now,
             earlier,
             ordered_remove: false,
+            is_over_cap: false,
         });
         Self {
             period,
@@ -135,15 +149,16 @@ impl Memory {
             _ => now,
         };
         self.streak = Some((seen.requirements, since));
-        if self.is_adding {
-            self.ordered_add_at = Some(now);
-        }
-        let milestone = self.follow_taint(seen, now);
+        let is_ours = seen.tainted && seen.added_by_us;
         let mut decision = Decision {
             order: Order::Keep,
             phase: Phase::Open,
-            wants_slot: seen.tainted && (seen.added_by_us || seen.slot == Some(Slot::Held)),
-            milestone,
+            slot: if is_ours {
+                SlotNeed::ToKeep
+            } else {
+                SlotNeed::Nothing
+            },
+            milestones: self.follow_taint(seen, now).into_iter().collect(),
             deadline: None,
         };
         match seen.forced {
@@ -151,49 +166,61 @@ impl Memory {
                 decision.phase = Phase::Overridden;
                 decision.order = match (forced, seen.tainted) {
                     (Forced::Open, true) => Order::Remove,
-                    (Forced::Closed, false) => Order::Add,
+                    (Forced::Closed, false) => {
+                        decision.slot = SlotNeed::ToKeep;
+                        Order::Add
+                    }
                     _ => Order::Keep,
                 };
+            }
+            None if is_ours && seen.slot == Some(Slot::OverCap) => {
+                (decision.order, decision.phase) = (Order::Remove, Phase::NoSlot);
             }
             None if seen.tainted => self.while_closed(gate, seen, since, now, &mut decision),
             None => self.while_open(gate, seen, since, now, &mut decision),
         }
-        self.is_adding = decision.order == Order::Add;
-        if let (Order::Remove, Some(period)) = (decision.order, &mut self.period) {
-            period.ordered_remove = true;
+        if let Some(until) =
+            (self.fight.paused_until(now)).filter(|_| decision.order != Order::Keep)
+        {
+            (decision.order, decision.phase) = (Order::Keep, Phase::Contested);
+            decision.wake_by(Some(until));
         }
-        let may_land_until = self
-            .ordered_add_at
-            .map(|at| at + LATE_WRITE)
-            .filter(|until| now < *until);
-        decision.wants_slot |= self.is_adding || may_land_until.is_some();
-        decision.wake_by(may_land_until);
-        self.told_of_no_slot &= decision.wants_slot;
+        self.is_adding = decision.order == Order::Add;
+        self.ordered_add |= self.is_adding;
+        if let (Order::Remove, Some(period)) = (decision.order, &mut self.period) {
+            (period.ordered_remove, period.is_over_cap) = (true, decision.phase == Phase::NoSlot);
+        }
+        self.told_of_no_slot &= decision.slot == SlotNeed::ToAdd;
         decision
     }
 
-    /// Notices the taint coming and going. Only what we ordered is worth telling of.
+    /// Notices the taint coming and going. Only what we ordered, or a fight over it, is worth telling of.
     fn follow_taint(&mut self, seen: Situation, now: Duration) -> Option<Milestone> {
-        match (self.period, seen.tainted) {
+        let ours = match (self.period, seen.tainted) {
             (None, true) => {
                 self.period = Some(TaintedPeriod {
                     seen_at: now,
                     earlier: Duration::ZERO,
                     ordered_remove: false,
+                    is_over_cap: false,
                 });
                 self.timed_out = false;
-                let ordered = self.ordered_add_at.take().is_some();
+                let ordered = std::mem::take(&mut self.ordered_add);
                 (ordered && seen.added_by_us).then_some(Milestone::Closed)
             }
             (Some(period), false) => {
                 let waited = self.waited(now);
-                self.period = None;
-                period
-                    .ordered_remove
-                    .then_some(Milestone::Opened { waited })
+                (self.period, self.told_of_no_slot) = (None, period.is_over_cap);
+                period.ordered_remove.then_some(if period.is_over_cap {
+                    Milestone::Withdrawn
+                } else {
+                    Milestone::Opened { waited }
+                })
             }
-            _ => None,
-        }
+            _ => return None,
+        };
+        let is_undone = std::mem::replace(&mut self.moved_last, ours.is_some()) && ours.is_none();
+        ours.or((is_undone && self.fight.undone(now)).then_some(Milestone::Contested))
     }
 
     fn while_closed(
@@ -222,7 +249,7 @@ impl Memory {
         }
         decision.phase = Phase::TimedOut;
         if !std::mem::replace(&mut self.timed_out, true) {
-            decision.milestone = Some(Milestone::TimedOut);
+            decision.milestones.push(Milestone::TimedOut);
         }
         if timeout.opens {
             decision.order = Order::Remove;
@@ -256,13 +283,13 @@ impl Memory {
                 decision.wake_by(Some(since + failing_for));
             }
             Mode::Continuous { max_nodes, .. } => {
-                (decision.phase, decision.wants_slot) = (Phase::Failing, true);
-                if max_nodes.is_none() || seen.slot == Some(Slot::Held) {
+                (decision.phase, decision.slot) = (Phase::Failing, SlotNeed::ToAdd);
+                if max_nodes.is_none() || seen.slot == Some(Slot::Granted) {
                     decision.order = Order::Add;
                 } else if seen.slot == Some(Slot::AllTaken) {
                     decision.phase = Phase::NoSlot;
                     if !std::mem::replace(&mut self.told_of_no_slot, true) {
-                        decision.milestone = Some(Milestone::OutOfSlots);
+                        decision.milestones.push(Milestone::OutOfSlots);
                     }
                 }
             }

@@ -12,8 +12,9 @@ use crate::model::{
     condition::{Condition, Status},
     event::Notice,
     gate::{Answer, Gate, Mode, Need, Target, Truth},
-    node::{Node, NodeCondition, Slot, annotation},
+    node::{Node, NodeCondition, annotation},
     plan::{Probe, Task},
+    slot::Slot,
     text::one_line,
     time::{Boot, Now},
 };
@@ -66,8 +67,9 @@ impl GateState {
         {
             run.memory.forget_streak();
         }
+        let needs = gate.needs();
         self.answers
-            .retain(|(target, _)| gate.needs().contains(&&Need::Polled(target.clone())));
+            .retain(|(target, _)| needs.contains(&&Need::Polled(target.clone())));
         self.gate = gate;
     }
 
@@ -107,7 +109,7 @@ impl GateState {
         }
     }
 
-    /// Distrusts old evidence if the agent starts after a reboot, or with its own taint still on.
+    /// Distrusts old evidence, unless this Node has been found ready in this boot.
     pub fn see_leftovers(&mut self, facts: Facts, boot: &Boot, now: Now) {
         if !self.gate.rearms() {
             self.leftovers = Leftovers::default();
@@ -117,8 +119,12 @@ impl GateState {
             let last_change = (node.condition(&self.kind))
                 .and_then(|condition| condition.last_transition_time)
                 .filter(|change| seen.rebooted && *change < now.wall);
-            if seen.rebooted || seen.added_by_us {
+            let is_new = node.annotation(annotation::ARMED_BOOT_ID).is_none();
+            if seen.rebooted || seen.tainted || is_new {
                 self.leftovers = Leftovers::after_reboot(&self.gate, node, boot.began, last_change);
+            }
+            if !(seen.rebooted || seen.added_by_us) {
+                self.leftovers.trust_undated();
             }
         }
         self.leftovers.see(facts.pods, &self.answers);
@@ -182,13 +188,12 @@ impl GateState {
             if gate.dry_run {
                 seen.tainted = run.pretend.unwrap_or(run.tainted);
                 seen.rebooted &= !std::mem::replace(&mut run.pretend_armed, true);
-                (seen.slot, seen.added_by_us) = (Some(Slot::Held), run.pretend.is_some());
+                (seen.slot, seen.added_by_us) = (Some(Slot::Granted), run.pretend.is_some());
             }
             let decision = run.memory.decide(gate, seen, now.uptime);
             notices.extend(
-                decision
-                    .milestone
-                    .map(|it| report::notice(gate, it, decision.phase, &self.requirements)),
+                (decision.milestones.iter())
+                    .map(|it| report::notice(gate, *it, decision.phase, &self.requirements)),
             );
             if !gate.dry_run || decision.order == Order::Keep {
                 break decision;

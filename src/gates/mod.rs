@@ -1,6 +1,7 @@
 //! Gates: which taints to remove and add, and the records and slots that go with them.
 
 mod decision;
+mod fight;
 mod gate_state;
 mod reboot;
 mod report;
@@ -66,6 +67,14 @@ impl Gates {
         }
     }
 
+    /// Whether a probe's answer is the one that its gate has already.
+    pub fn knows(&self, gate: &str, target: &Target, answer: &Answer) -> bool {
+        let state = self.states.iter().find(|state| state.gate.name == gate);
+        state.is_some_and(|it| {
+            (it.answers.iter()).any(|known| (&known.0, &known.1) == (target, answer))
+        })
+    }
+
     /// Decides every gate anew, and returns what is worth an event.
     pub fn step(&mut self, facts: Facts, boot: &Boot, now: Now) -> Vec<Notice> {
         let mut notices = Vec::new();
@@ -74,7 +83,7 @@ impl Gates {
             .node
             .map(|node| self.see(node, &mut notices))
             .unwrap_or_default();
-        let mut slots_wanted = BTreeMap::new();
+        let mut slot_needs = Vec::new();
         for at in 0..self.states.len() {
             self.states[at].see_leftovers(facts, boot, now);
             let own_condition =
@@ -107,7 +116,7 @@ impl Gates {
                 node,
                 boot,
                 overrides.get(name).copied(),
-                self.cap.slot(name),
+                self.cap.slot(&state.gate, node),
             );
             let decision = state.decide(node, seen, &mut notices, now);
             let expiry = state.next_expiry(node, now).map(|left| now.uptime + left);
@@ -127,8 +136,8 @@ impl Gates {
                         .cloned(),
                 ),
             }
-            if let Some(cap) = gate.cap().filter(|_| decision.wants_slot && !gate.dry_run) {
-                slots_wanted.insert(gate.name.clone(), cap);
+            if !gate.dry_run {
+                slot_needs.push((at, decision.slot));
             }
         }
         if let Some(node) = facts.node {
@@ -137,12 +146,13 @@ impl Gates {
                 .iter()
                 .filter(|it| !node.spec.taints.contains(it));
             notices.extend(gone.map(report::retired));
-            self.record_taints(node, boot);
-            let claims = (self.cap).step(node, slots_wanted, !self.change.remove.is_empty());
-            self.annotate(node, annotation::SLOTS, claims);
+            let own = self.record_taints(node, boot);
+            let acting: Vec<_> = (slot_needs.into_iter())
+                .map(|(at, need)| (&self.states[at].gate, need))
+                .collect();
+            (self.cap).step(node, &acting, &own, &mut self.change, now.uptime);
         } else {
-            // No slot is taken for a Node that may be gone, and one that is held is checked anew.
-            self.cap = Cap::default();
+            self.cap.pause();
         }
         notices
     }
@@ -152,7 +162,7 @@ impl Gates {
         let recreated = self.node_uid != node.metadata.uid;
         if recreated {
             self.node_uid.clone_from(&node.metadata.uid);
-            self.cap.forget_answers();
+            self.cap.pause();
         }
         self.unselected.clear();
         for state in &mut self.states {
@@ -213,7 +223,8 @@ impl Gates {
     }
 
     /// Removes the taints that we added and no gate wants, and keeps the Node's record of them true.
-    fn record_taints(&mut self, node: &Node, boot: &Boot) {
+    /// Returns those that are ours after the change.
+    fn record_taints(&mut self, node: &Node, boot: &Boot) -> Vec<Taint> {
         let acting = || {
             self.states
                 .iter()
@@ -221,7 +232,7 @@ impl Gates {
         };
         let recorded = node.listed(annotation::TAINTS);
         self.retiring.clear();
-        let mut ours: Vec<_> = self.change.add.iter().map(ToString::to_string).collect();
+        let mut ours = self.change.add.clone();
         for taint in node
             .spec
             .taints
@@ -232,38 +243,24 @@ impl Gates {
                 self.change.remove.push(taint.clone());
                 self.retiring.push(taint.clone());
             } else if !self.change.remove.contains(taint) {
-                ours.push(taint.to_string());
+                ours.push(taint.clone());
             }
         }
         let rearms = acting().any(|state| state.gate.rearms());
         let met: Vec<_> = acting()
             .filter_map(|state| state.met_record(node))
             .collect();
-        self.annotate(
-            node,
-            annotation::MET_GATES,
-            list_value(met.iter().map(String::as_str)),
-        );
-        self.annotate(
-            node,
-            annotation::TAINTS,
-            list_value(ours.iter().map(String::as_str)),
-        );
-        self.annotate(
-            node,
-            annotation::ARMED_BOOT_ID,
-            rearms.then(|| boot.id.clone()),
-        );
-    }
-
-    fn annotate(&mut self, node: &Node, key: &str, value: Option<String>) {
-        if node.annotation(key) != value.as_deref() {
-            self.change.annotations.push((key.to_owned(), value));
+        let names: Vec<_> = ours.iter().map(ToString::to_string).collect();
+        for (key, items) in [(annotation::MET_GATES, met), (annotation::TAINTS, names)] {
+            (self.change).annotate(node, key, list_value(items.iter().map(String::as_str)));
         }
+        let armed = rearms.then(|| boot.id.clone());
+        self.change.annotate(node, annotation::ARMED_BOOT_ID, armed);
+        ours
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.deadline
+        self.deadline.into_iter().chain(self.cap.deadline).min()
     }
 
     fn selecting(&self) -> impl Iterator<Item = &GateState> {

@@ -16,6 +16,7 @@ use crate::model::{
 pub struct Leftovers {
     /// When this boot began, until the pods are first known.
     pods_before: Option<Timestamp>,
+    trusts_undated: bool,
     /// Each pod's UID, and when it turned Ready.
     pods: Vec<(String, Option<Timestamp>)>,
     conditions: Vec<NodeCondition>,
@@ -60,11 +61,19 @@ impl Leftovers {
         leftovers
     }
 
+    /// With no reboot on record, only a time from before the boot speaks against readiness.
+    pub fn trust_undated(&mut self) {
+        self.trusts_undated = true;
+        self.conditions.retain(|old| old.written().is_some());
+    }
+
     pub fn see(&mut self, pods: Option<&[&Pod]>, answers: &[(Target, Answer)]) {
         if let Some(pods) = pods {
             let ready = || pods.iter().filter(|pod| pod.ready);
             if let Some(moment) = self.pods_before.take() {
-                let old = ready().filter(|pod| pod.ready_since < Some(moment));
+                let is_old =
+                    |since: Option<_>| since.map_or(!self.trusts_undated, |it| it < moment);
+                let old = ready().filter(|pod| is_old(pod.ready_since));
                 self.pods = old.map(|pod| (pod.uid.clone(), pod.ready_since)).collect();
             }
             self.pods.retain(|old| ready().any(|pod| is_of(old, pod)));

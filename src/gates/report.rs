@@ -11,6 +11,8 @@ use crate::model::{
     time::show_duration,
 };
 
+const CONTESTED: &str = "another controller keeps undoing its changes";
+
 /// Serializes as `/gates` shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -44,13 +46,14 @@ pub fn reason(phase: Phase) -> &'static str {
         Phase::Stabilizing => "Stabilizing",
         Phase::TimedOut => "TimedOut",
         Phase::Overridden => "Overridden",
+        Phase::Contested => "Contested",
     }
 }
 
 /// Whether one of the agent's conditions on a Node is a gate's. A rule may have a type like a gate's,
 /// such as `GatewayClosed`, so the reason counts too.
 pub fn is_gate_condition(condition: &NodeCondition) -> bool {
-    use Phase::{Failing, NoSlot, Open, Overridden, Stabilizing, TimedOut, Waiting};
+    use Phase::{Contested, Failing, NoSlot, Open, Overridden, Stabilizing, TimedOut, Waiting};
     let name = (condition.kind.strip_prefix("Gate")).and_then(|rest| rest.strip_suffix("Closed"));
     let reasons = [
         Open,
@@ -60,6 +63,7 @@ pub fn is_gate_condition(condition: &NodeCondition) -> bool {
         Stabilizing,
         TimedOut,
         Overridden,
+        Contested,
     ]
     .map(reason);
     name.is_some_and(|name| name.starts_with(|first: char| !first.is_ascii_lowercase()))
@@ -96,6 +100,8 @@ pub fn message(
         }
         (Phase::Open | Phase::Waiting, _) => return labelled(gate, or_all_met(outstanding)),
         (Phase::Failing, _) => format!("about to add the taint {}", gate.taint),
+        (Phase::Contested, _) => format!("{state} for now, since {CONTESTED}"),
+        (Phase::NoSlot, _) if tainted => format!("removing the taint, since {}", no_slot(gate)),
         (Phase::NoSlot, _) => format!("not tainted, since {}", no_slot(gate)),
         (Phase::Stabilizing, _) if gate.stable_for.is_zero() => {
             format!("removing the taint {}", gate.taint)
@@ -129,6 +135,16 @@ pub fn notice(
             format!("removed the taint {taint} after {}", show_duration(waited)),
         ),
         Milestone::Closed => (true, "GateClosed", format!("added the taint {taint}")),
+        Milestone::Withdrawn => (
+            true,
+            "GateOutOfSlots",
+            format!("took the taint {taint} off again, since {}", no_slot(gate)),
+        ),
+        Milestone::Contested => (
+            true,
+            "GateContested",
+            format!("slows down, since {CONTESTED} to the taint {taint}"),
+        ),
         Milestone::TimedOut => (
             true,
             "GateTimedOut",

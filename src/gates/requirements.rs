@@ -8,9 +8,12 @@ use super::reboot::Leftovers;
 use crate::model::{
     condition::Status,
     gate::{Answer, Need, Requirement, Target, Truth},
+    labels,
     node::{CsiDriver, Node, NodeCondition},
     pod::Pod,
     quantity,
+    selector::Selector,
+    text::show_bytes,
     time::show_duration,
 };
 
@@ -54,9 +57,7 @@ fn judge_if_it_applies(requirement: &Requirement, evidence: &Evidence) -> Option
         Need::Pod {
             namespace,
             selector,
-        } => ready_pod(evidence, &|pod| {
-            pod.namespace == *namespace && selector.matches(&pod.labels)
-        }),
+        } => selected_pod(evidence, namespace, selector),
         Need::DaemonSet { namespace, name } => ready_pod(evidence, &|pod| {
             let owner = pod.owner.as_ref();
             pod.namespace == *namespace
@@ -169,6 +170,25 @@ fn compare(kind: &str, actual: Status, wanted: Status) -> Answer {
         return Answer::unknown(why);
     }
     Answer::new(actual == wanted, why)
+}
+
+fn selected_pod(evidence: &Evidence, namespace: &str, selector: &Selector) -> Answer {
+    let is = |matches, pod: &Pod| {
+        pod.namespace == namespace && selector.matches_pod(&pod.labels) == matches
+    };
+    let answer = ready_pod(evidence, &|pod| is(Some(true), pod));
+    if answer.state != Truth::Unmet {
+        return answer;
+    }
+    let in_doubt = ready_pod(evidence, &|pod| pod.labels.is_cut && is(None, pod));
+    if in_doubt.state != Truth::Met {
+        return answer;
+    }
+    Answer::unknown(format!(
+        "{}, but its labels pass nodevigil's limit of {}",
+        in_doubt.why,
+        show_bytes(labels::MAX_BYTES as u64)
+    ))
 }
 
 fn ready_pod(evidence: &Evidence, awaited: &dyn Fn(&Pod) -> bool) -> Answer {

@@ -1,14 +1,18 @@
 //! Asks the container runtime for its version, by a gRPC call on its CRI socket.
 
-use std::{io::ErrorKind, path::Path, time::Duration};
+use std::{
+    io::{self, ErrorKind},
+    path::Path,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request};
 use prost::Message;
+use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::UnixStream;
 
-use super::Failure;
-
+use super::{Failure, detached::Detached};
 use crate::model::time::show_duration;
 
 const VERSION: &str = "http://localhost/runtime.v1.RuntimeService/Version";
@@ -31,24 +35,46 @@ impl From<h2::Error> for Failure {
 }
 
 /// The runtime's name and version, such as `containerd v2.1.4`. `socket` is the agent's own path.
-pub async fn version(socket: &Path, timeout: Duration) -> Result<String, Failure> {
+pub async fn version(
+    socket: &Path,
+    timeout: Duration,
+    connecting: &mut Detached,
+) -> Result<String, Failure> {
+    let stream = connect(socket, timeout, connecting).await?;
     let late = |_| Failure::Unhealthy(format!("no answer within {}", show_duration(timeout)));
-    let reply = tokio::time::timeout(timeout, call(socket)).await;
+    let reply = tokio::time::timeout(timeout, call(stream)).await;
     name_and_version(&reply.map_err(late)??)
         .ok_or_else(|| Failure::Unhealthy("the answer is not a CRI version".to_owned()))
 }
 
-async fn call(socket: &Path) -> Result<Vec<u8>, Failure> {
-    let stream = UnixStream::connect(socket).await.map_err(|error| {
-        match error.kind() {
-            // The last is a full backlog: the runtime accepts no more.
-            ErrorKind::NotFound
-            | ErrorKind::ConnectionRefused
-            | ErrorKind::ConnectionReset
-            | ErrorKind::WouldBlock => Failure::Unhealthy(error.to_string()),
-            _ => Failure::CannotAsk(error.to_string()),
-        }
-    })?;
+/// Even a connect that does not block looks its path up, which hangs on a dead mount.
+async fn connect(
+    path: &Path,
+    timeout: Duration,
+    thread: &mut Detached,
+) -> Result<UnixStream, Failure> {
+    let address = SockAddr::unix(path);
+    let connect = move || -> io::Result<_> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        socket.connect(&address?).map(|()| socket)
+    };
+    let socket = (thread.run(timeout, connect).await)
+        .map_err(|error| Failure::CannotAsk(format!("its folder cannot be read: {error}")))?;
+    socket
+        .and_then(|it| UnixStream::from_std(it.into()))
+        .map_err(|error| {
+            match error.kind() {
+                // The last is a full backlog: the runtime accepts no more.
+                ErrorKind::NotFound
+                | ErrorKind::ConnectionRefused
+                | ErrorKind::ConnectionReset
+                | ErrorKind::WouldBlock => Failure::Unhealthy(error.to_string()),
+                _ => Failure::CannotAsk(error.to_string()),
+            }
+        })
+}
+
+async fn call(stream: UnixStream) -> Result<Vec<u8>, Failure> {
     let (client, connection) = h2::client::handshake(stream).await?;
     let mut exchange = std::pin::pin!(exchange(client));
     tokio::select! {
@@ -149,7 +175,7 @@ pub mod tests {
                 _folder: folder,
             };
             let began = std::time::Instant::now();
-            while !is_up(&version(socket, TIMEOUT).await) {
+            while !is_up(&version(socket, TIMEOUT, &mut Detached::default()).await) {
                 let alive = containerd.process.try_wait().unwrap().is_none();
                 let log = fs::read_to_string(&log).unwrap();
                 assert!(alive && began.elapsed() < TIMEOUT, "{log}");
@@ -179,7 +205,7 @@ pub mod tests {
         let _containerd = Containerd::start_with(&socket, cri, answers).await;
         let cause = "gRPC status 12: unknown service runtime.v1.RuntimeService".to_owned();
         assert_eq!(
-            version(&socket, TIMEOUT).await,
+            version(&socket, TIMEOUT, &mut Detached::default()).await,
             Err(Failure::Unhealthy(cause))
         );
     }
@@ -189,7 +215,7 @@ pub mod tests {
         let folder = tempfile::tempdir().unwrap();
         let socket = folder.path().join("cri.sock");
         let _listener = UnixListener::bind(&socket).unwrap();
-        let reply = version(&socket, Duration::from_millis(20)).await;
+        let reply = version(&socket, Duration::from_millis(20), &mut Detached::default()).await;
         assert_eq!(
             reply,
             Err(Failure::Unhealthy("no answer within 20ms".into()))
@@ -202,7 +228,7 @@ pub mod tests {
         let socket = folder.path().join("cri.sock");
         let listener = UnixListener::bind(&socket).unwrap();
         std::thread::spawn(move || drop(listener.accept()));
-        let reply = version(&socket, TIMEOUT).await;
+        let reply = version(&socket, TIMEOUT, &mut Detached::default()).await;
         assert!(matches!(reply, Err(Failure::Unhealthy(cause)) if !cause.contains("no answer")));
     }
 

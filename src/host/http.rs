@@ -2,12 +2,14 @@
 
 use std::{error::Error, io, iter, sync::Arc, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response, Uri, uri::Scheme};
-use http_body_util::{BodyExt, Empty, Limited};
+use http::{HeaderMap, HeaderValue, Request, Response, Uri, uri::Scheme};
+use http_body_util::{BodyExt, Empty};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use nix::libc::{EACCES, EADDRNOTAVAIL, EMFILE, ENFILE, ENOBUFS, ENOMEM, EPERM};
+use percent_encoding::percent_decode_str;
 use rustls::{
     RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
@@ -41,7 +43,7 @@ pub struct Authorities {
     loading: Detached,
 }
 
-/// Fetches `url` on a new connection.
+/// Fetches `url` on a new connection. The body is cut after `max_body` bytes, and the rest is not awaited.
 pub async fn get(
     host: &Host,
     url: &Uri,
@@ -114,9 +116,16 @@ async fn fetch(
         .build(connector)
         .request(request)
         .await?;
-    let (head, body) = response.into_parts();
-    let body = Limited::new(body, max_body).collect().await?;
-    Ok(Response::from_parts(head, body.to_bytes()))
+    let (head, mut frames) = response.into_parts();
+    // One buffer, since a chunk of one byte would keep far more than that alive.
+    let mut body = Vec::new();
+    while body.len() < max_body
+        && let Some(frame) = frames.frame().await
+    {
+        let chunk = frame?.into_data().unwrap_or_default();
+        body.extend_from_slice(&chunk[..chunk.len().min(max_body - body.len())]);
+    }
+    Ok(Response::from_parts(head, body.into()))
 }
 
 /// A name that does not resolve is no fault of the endpoint, and can be that of every node at once.
@@ -132,6 +141,16 @@ fn classify(error: &(dyn Error + 'static)) -> Failure {
     } else {
         Failure::Unhealthy(root_cause(error))
     }
+}
+
+/// `user` is the part of a URL before its `@`.
+pub fn basic_authentication(user: &str) -> Option<HeaderValue> {
+    let mut plain: Vec<_> = percent_decode_str(user).collect();
+    if !user.contains(':') {
+        plain.push(b':');
+    }
+    let value = format!("Basic {}", BASE64_STANDARD.encode(plain));
+    value.parse().ok()
 }
 
 /// The innermost error of a chain, which is the one that says what went wrong.

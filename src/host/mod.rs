@@ -8,6 +8,7 @@ pub mod facts;
 #[cfg(test)]
 pub mod fixture;
 pub mod http;
+pub mod inotify;
 pub mod kubelet;
 pub mod mounts;
 pub mod network;
@@ -23,7 +24,7 @@ use std::{
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Component, Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::Duration,
 };
 
@@ -31,7 +32,9 @@ use jiff::Timestamp;
 use nix::{errno::Errno, libc, time::ClockId};
 
 use crate::model::{
+    machine::Machine,
     plan::Place,
+    text::fingerprint,
     time::{Boot, Now},
 };
 
@@ -49,6 +52,7 @@ pub struct Host {
 /// What is known of the node. Every clone of a [`Host`] shares it, for the agent's whole life.
 #[derive(Debug, Default)]
 struct Cache {
+    inotify: Mutex<Weak<inotify::SharedInotify>>,
     facts: Mutex<Option<Arc<facts::NodeFacts>>>,
     seen_this_boot: Mutex<BTreeSet<String>>,
     kubelet_search: Mutex<kubelet::Search>,
@@ -177,7 +181,22 @@ impl Host {
         let id = self.boot_id().or_else(|_| Self::new("/").boot_id());
         Boot {
             id: id.unwrap_or_default(),
+            machine: Machine::default(),
             began: now().ago(self.uptime().unwrap_or_else(uptime)),
+        }
+    }
+
+    /// It reads the node's disk, and so can hang.
+    pub fn machine(&self) -> Machine {
+        let hash = |path| {
+            let id = self.read(path).ok()?.trim().to_lowercase();
+            // systemd writes "uninitialized" during a first boot.
+            let is_id = id.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
+            (is_id && !id.is_empty()).then(|| fingerprint(&["nodevigil", &id]))
+        };
+        Machine {
+            machine_id: hash("/etc/machine-id"),
+            product_uuid: hash("/sys/class/dmi/id/product_uuid"),
         }
     }
 

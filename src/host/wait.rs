@@ -64,6 +64,15 @@ impl Waiter {
     }
 }
 
+/// Watches each path for writes; for one that is missing, the nearest folder above it.
+pub fn watch_nearest(inotify: &Inotify, paths: &[PathBuf]) -> Vec<WatchDescriptor> {
+    let kinds = AddWatchFlags::IN_ALL_EVENTS
+        - (AddWatchFlags::IN_ACCESS | AddWatchFlags::IN_OPEN | AddWatchFlags::IN_CLOSE_NOWRITE);
+    let watch =
+        |path: &PathBuf| (path.ancestors()).find_map(|at| inotify.add_watch(at, kinds).ok());
+    paths.iter().filter_map(watch).collect()
+}
+
 /// Hears of changes in folders. It can miss some, so its users also look on a timer.
 #[derive(Debug)]
 pub struct Changes {
@@ -87,15 +96,7 @@ impl Changes {
         let Some(inotify) = &self.inotify else {
             return false;
         };
-        let kinds = AddWatchFlags::IN_ALL_EVENTS
-            - (AddWatchFlags::IN_ACCESS | AddWatchFlags::IN_OPEN | AddWatchFlags::IN_CLOSE_NOWRITE);
-        let watches: Vec<_> = paths
-            .iter()
-            .filter_map(|path| {
-                path.ancestors()
-                    .find_map(|at| inotify.add_watch(at, kinds).ok())
-            })
-            .collect();
+        let watches = watch_nearest(inotify, paths);
         for old in self.watches.iter().filter(|old| !watches.contains(old)) {
             // The kernel has dropped the watch itself if its folder is gone.
             let _ = inotify.rm_watch(*old);

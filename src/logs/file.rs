@@ -73,7 +73,7 @@ impl LogFile {
                 None => pipeline.advance(skip_backlog(file)?),
             }
         }
-        Ok(Tail::new(Framing::Lines, current).after(rotated))
+        Ok(Tail::new(&self.host, Framing::Lines, current).after(rotated))
     }
 }
 
@@ -165,11 +165,10 @@ fn skip_backlog(file: &mut OpenFile) -> io::Result<Cursor> {
 
 impl Source for LogFile {
     fn read(&mut self, pipeline: &mut Pipeline) -> io::Result<Progress> {
-        let (Place::Node(name) | Place::Agent(name)) = &self.place;
         let path = self
             .host
             .locate(&self.place)
-            .map_err(|error| cannot_read(name, &error))?;
+            .map_err(|error| cannot_read(self.place.path(), &error))?;
         let tail = if let Some(tail) = self.tail.take() {
             tail
         } else {
@@ -184,6 +183,7 @@ impl Source for LogFile {
             if !origin.superseded {
                 pipeline.advance(cursor);
             }
+            pipeline.has_room()
         });
         // An empty file needs a cursor too, or its first lines could not be told from old ones.
         if let Some(origin) = tail.lone_unread_file() {

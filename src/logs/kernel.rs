@@ -24,7 +24,7 @@ use super::{
     tail::{OpenFile, Tail},
 };
 use crate::{
-    host,
+    host::{self, Host},
     kernel::kmsg,
     model::record::{Arrival, Cursor, Record},
 };
@@ -34,6 +34,7 @@ const KMSG_DEVICE: u64 = makedev(1, 11);
 const PIPE_SIZE: i32 = 1 << 20;
 
 pub struct KernelLog {
+    host: Host,
     path: PathBuf,
     input: Option<Input>,
     sequence: Sequence,
@@ -46,8 +47,9 @@ enum Input {
 }
 
 impl KernelLog {
-    pub fn new(path: &Path, resume: Option<Cursor>) -> Self {
+    pub fn new(host: &Host, path: &Path, resume: Option<Cursor>) -> Self {
         Self {
+            host: host.clone(),
             path: path.to_owned(),
             input: None,
             sequence: Sequence {
@@ -87,6 +89,7 @@ impl KernelLog {
         }
         file.seek(0);
         Ok(Input::File(Box::new(Tail::new(
+            &self.host,
             Framing::KernelRecords,
             Some(file),
         ))))
@@ -112,7 +115,10 @@ impl Source for KernelLog {
         let input = self
             .input
             .insert(input.map_err(|error| cannot_read(&self.path, &error))?);
-        let mut each = |line: &Line| self.sequence.accept(line, pipeline);
+        let mut each = |line: &Line| {
+            self.sequence.accept(line, pipeline);
+            pipeline.has_room()
+        };
         let progress = match input {
             Input::File(tail) => Ok(tail.read(&self.path, &mut |line, _| each(line))?),
             Input::Device(stream) => stream.read(&mut each),
@@ -168,11 +174,12 @@ impl<R: Read> Stream<R> {
         }
     }
 
-    fn read(&mut self, each: &mut impl FnMut(&Line)) -> io::Result<Progress> {
+    fn read(&mut self, each: &mut impl FnMut(&Line) -> bool) -> io::Result<Progress> {
         (self.input.dry, self.input.ended) = (false, false);
         for _ in 0..RECORDS_PER_READ {
             match self.lines.next(&mut self.input)? {
-                Some(line) => each(&line),
+                Some(line) if each(&line) => {}
+                Some(_) => break,
                 None => return Ok(Progress::End),
             }
         }

@@ -6,10 +6,12 @@ pub mod journal;
 mod kernel;
 mod lines;
 mod pipeline;
+mod review;
 mod rotated;
 mod tail;
 #[cfg(test)]
 mod testing;
+mod watchdog;
 
 use std::{io, os::fd::BorrowedFd, path::Path, time::Duration};
 
@@ -25,7 +27,7 @@ use crate::{
     },
 };
 
-/// The most records in one read, which bounds a batch and the wait for a reload or a stop.
+/// The most records in one read, which bounds the wait for a reload or a stop.
 const RECORDS_PER_READ: usize = 256;
 
 /// A log that is opened on its first read and keeps its place through errors.
@@ -54,7 +56,7 @@ struct Rest<'a> {
 
 fn source(log: &Log, resume: Option<Cursor>, host: &Host) -> Box<dyn Source> {
     match &log.source {
-        LogSource::Kernel(path) => Box::new(kernel::KernelLog::new(path, resume)),
+        LogSource::Kernel(path) => Box::new(kernel::KernelLog::new(host, path, resume)),
         LogSource::File(place) => Box::new(file::LogFile::new(host, place, resume)),
         LogSource::Journal { filter, folder } => Box::new(journal::JournalLog::new(
             host,

@@ -14,6 +14,9 @@ use crate::{
     },
 };
 
+/// Once its matches take this many bytes, a batch is sent before another line is read.
+const FULL_BATCH: usize = 96 << 10;
+
 pub struct Pipeline {
     log: Log,
     resumed: bool,
@@ -26,6 +29,11 @@ pub struct Pipeline {
     /// Whether the matcher's last record was one that an earlier run accounted for.
     recalling: bool,
     records: u64,
+    /// The bytes that the batch's matches take.
+    weight: usize,
+    /// The last record to be read, if there is one.
+    last: Option<Cursor>,
+    has_read_last: bool,
 }
 
 impl Pipeline {
@@ -43,7 +51,27 @@ impl Pipeline {
             taken: resume,
             recalling: false,
             records: 0,
+            weight: 0,
+            last: None,
+            has_read_last: false,
         }
+    }
+
+    /// Ends at the place that `other` has reached.
+    pub fn up_to(self, other: &Self) -> Self {
+        Self {
+            last: other.reached,
+            has_read_last: other.reached.is_none(),
+            ..self
+        }
+    }
+
+    pub fn has_read_last(&self) -> bool {
+        self.has_read_last
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.weight < FULL_BATCH && !self.has_read_last
     }
 
     pub fn log(&self) -> &Log {
@@ -67,7 +95,13 @@ impl Pipeline {
         }
         self.records += 1;
         if self.admits(record) {
+            let first = self.batch.matches.len();
             self.matcher.feed(record, &mut self.batch.matches);
+            let weight = |found: &Match| size_of::<Match>() + found.finding.message.len();
+            self.weight += self.batch.matches[first..]
+                .iter()
+                .map(weight)
+                .sum::<usize>();
         }
     }
 
@@ -93,6 +127,9 @@ impl Pipeline {
     /// Notes where a restart should go on from.
     pub fn advance(&mut self, cursor: Cursor) {
         self.reached = Some(cursor);
+        // The upper half of a file's mark differs between two readers.
+        let place = |at: Cursor| (at.stream, at.position, at.mark & u64::from(u32::MAX));
+        self.has_read_last |= self.last.map(place) == Some(place(cursor));
         if !self.matcher.is_holding() {
             self.batch.cursor = self.reached;
         }
@@ -159,7 +196,7 @@ impl Pipeline {
         for found in &mut matches {
             self.ownership.examine(found);
         }
-        self.taken = self.batch.cursor;
+        (self.taken, self.weight) = (self.batch.cursor, 0);
         LogBatch {
             log: self.log.name.clone(),
             matches,
@@ -167,6 +204,7 @@ impl Pipeline {
             lost: mem::take(&mut self.batch.lost),
             cut: mem::take(&mut self.batch.cut),
             caught_up: self.batch.caught_up,
+            ..LogBatch::default()
         }
     }
 }

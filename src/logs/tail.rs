@@ -13,7 +13,7 @@ use super::{
     Progress, RECORDS_PER_READ, Rest, cannot_read,
     lines::{Framing, Line, Lines},
 };
-use crate::host::{self, wait::Changes};
+use crate::host::{self, Host, inotify::Subscription};
 
 /// How many of the bytes last read must still be there for a file to count as not truncated.
 const REMEMBERED_BYTES: usize = 1024;
@@ -24,13 +24,16 @@ const MAX_RENAMED: usize = 4;
 const ROTATION_GAP: Duration = Duration::from_secs(3);
 
 /// How to wait on files. `exact` is whether `changes` hears of all that is likely to happen.
-pub fn rest(changes: &Changes, exact: bool) -> Rest<'_> {
+pub fn rest(changes: &Subscription, exact: bool) -> Rest<'_> {
     Rest {
         input: changes.fd(),
         timeout: Some(Duration::from_millis(if exact { 10_000 } else { 500 })),
         pause: Duration::from_millis(20),
     }
 }
+
+/// Takes a line, and says whether it has room for another.
+pub type EachLine<'a> = &'a mut dyn FnMut(&Line, Origin) -> bool;
 
 /// Which content a line is from.
 #[derive(Clone, Copy, Debug)]
@@ -94,11 +97,13 @@ impl OpenFile {
         self.lines.next(&mut self.bytes)
     }
 
-    fn read(&mut self, each: &mut dyn FnMut(&Line, Origin)) -> io::Result<Progress> {
+    fn read(&mut self, each: EachLine) -> io::Result<Progress> {
         for _ in 0..RECORDS_PER_READ {
             if let Some(line) = self.lines.next(&mut self.bytes)? {
-                each(&line, self.origin);
                 self.last_line = Instant::now();
+                if !each(&line, self.origin) {
+                    break;
+                }
             } else if self.bytes.truncated {
                 self.finish(each);
                 self.seek(0);
@@ -111,7 +116,7 @@ impl OpenFile {
         Ok(Progress::More)
     }
 
-    fn finish(&mut self, each: &mut dyn FnMut(&Line, Origin)) {
+    fn finish(&mut self, each: EachLine) {
         if let Some(line) = self.lines.unfinished() {
             each(&line, self.origin);
         }
@@ -153,19 +158,19 @@ pub struct Tail {
     renamed: Vec<OpenFile>,
     /// When the last of them left it.
     left: Option<Instant>,
-    changes: Changes,
+    changes: Subscription,
     watched: bool,
 }
 
 impl Tail {
     /// Goes on from `first`. Any later file is read from its start.
-    pub fn new(framing: Framing, first: Option<OpenFile>) -> Self {
+    pub fn new(host: &Host, framing: Framing, first: Option<OpenFile>) -> Self {
         Self {
             framing,
             current: first,
             renamed: Vec::new(),
             left: None,
-            changes: Changes::new(),
+            changes: Subscription::new(host),
             watched: false,
         }
     }
@@ -181,12 +186,8 @@ impl Tail {
         (file.bytes.offset == 0).then_some(file.origin)
     }
 
-    pub fn read(
-        &mut self,
-        path: &PathBuf,
-        each: &mut dyn FnMut(&Line, Origin),
-    ) -> io::Result<Progress> {
-        self.changes.take();
+    pub fn read(&mut self, path: &PathBuf, each: EachLine) -> io::Result<Progress> {
+        self.changes.clear();
         self.watched = self.changes.watch(slice::from_ref(path));
         let opened = self.open_newest(path);
         if self.read_renamed(each) == Progress::More {
@@ -232,7 +233,7 @@ impl Tail {
         Ok(())
     }
 
-    fn read_renamed(&mut self, each: &mut dyn FnMut(&Line, Origin)) -> Progress {
+    fn read_renamed(&mut self, each: EachLine) -> Progress {
         let mut index = 0;
         while index < self.renamed.len() {
             let crowded = self.renamed.len() > MAX_RENAMED;

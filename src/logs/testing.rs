@@ -15,7 +15,7 @@ use crate::{
     host::Host,
     model::{
         finding::Match,
-        input::{Input, LogBatch},
+        input::{Assignment, Input, LogBatch},
         plan::{Log, LogSource},
         record::Cursor,
         trigger::Trigger,
@@ -77,8 +77,12 @@ pub struct Watched {
 impl Watched {
     pub fn start(log: &Log, resume: Option<Cursor>, root: &Path) -> Self {
         let (sender, inputs) = channel(4);
+        let assignment = Assignment {
+            cursor: resume,
+            ..Assignment::default()
+        };
         Self {
-            follower: Follower::start(log, resume, &Host::new(root), sender).unwrap(),
+            follower: (Follower::start(log, &assignment, &Host::new(root), sender).unwrap()).0,
             inputs,
             total: LogBatch::default(),
             batches: 0,

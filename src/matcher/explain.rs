@@ -25,7 +25,7 @@ impl Hints {
         };
         let whole = pattern.as_str();
         let written = lines.and(whole.strip_suffix(r"\z")).unwrap_or(whole);
-        let mut exact = Some(pattern.regex());
+        let mut exact = Regex::new(whole).ok();
         let mut looser = Vec::new();
         let mut add = |source: &str, any_case, why: &str| {
             let regex = RegexBuilder::new(source).case_insensitive(any_case).build();

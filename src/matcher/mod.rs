@@ -1,21 +1,22 @@
 //! Runs all the triggers of one log over its records.
 
 mod explain;
+mod literals;
+mod set;
 #[cfg(test)]
 mod tests;
 mod window;
 
-use std::{borrow::Cow, cell::OnceCell};
+use std::{borrow::Cow, cell::OnceCell, collections::BTreeMap};
 
-use regex::{RegexSet, RegexSetBuilder};
-
-use self::{explain::Hints, window::Window};
+use self::{explain::Hints, set::Set, window::Window};
 use crate::kernel::{self, kmsg, task_names::TaskNames};
 use crate::model::{
     finding::{Attribution, Finding, Match, Verdict},
     record::Record,
     rule::RuleId,
-    trigger::{Kind, Pattern, Trigger},
+    text::MAX_MESSAGE,
+    trigger::{Kind, Trigger},
 };
 
 pub struct Matcher {
@@ -24,8 +25,8 @@ pub struct Matcher {
     /// The end-anchored triggers for which the newest entry is enough.
     ending: Set,
     window: Window,
-    /// The triggers' rules, in their order.
-    order: Vec<RuleId>,
+    /// The place of each rule's first trigger.
+    order: BTreeMap<RuleId, usize>,
     hints: OnceCell<Vec<(RuleId, Hints)>>,
     task_names: OnceCell<TaskNames>,
 }
@@ -46,7 +47,7 @@ impl Matcher {
                 Kind::Raising(pattern) | Kind::Clearing(pattern) => {
                     anywhere.push((trigger, pattern));
                 }
-                Kind::Ending { pattern, lines, .. } if *lines > 1 && window::is_needed(pattern) => {
+                Kind::Ending { pattern, lines, .. } if pattern.spans_entries => {
                     window.add(trigger, pattern, *lines);
                 }
                 Kind::Ending { pattern, .. } => ending.push((trigger, pattern)),
@@ -58,9 +59,8 @@ impl Matcher {
             anywhere: Set::new(&anywhere),
             ending: Set::new(&ending),
             window,
-            order: triggers
-                .iter()
-                .map(|trigger| trigger.rule.clone())
+            order: (triggers.iter().enumerate().rev())
+                .map(|(at, trigger)| (trigger.rule.clone(), at))
                 .collect(),
             hints: OnceCell::new(),
             task_names: OnceCell::new(),
@@ -80,43 +80,31 @@ impl Matcher {
         if !self.anywhere.triggers.is_empty() {
             // People write a pattern for the text that they read, which has no escapes.
             let readable = kmsg::unescape(record.text);
-            self.anywhere
-                .find(&readable, record.text, &mut |trigger, text| {
-                    let found = matched(trigger, text);
-                    if self.rests_on_a_name(trigger, &readable) {
-                        out.extend(
-                            (found.finding.untrusted()).map(|finding| Match { finding, ..found }),
-                        );
-                    } else {
-                        out.push(found);
-                    }
-                });
+            let masked = OnceCell::new();
+            for (at, text) in self.anywhere.find(&readable, record.text) {
+                let trigger = &self.anywhere.triggers[at];
+                let found = matched(trigger, text);
+                let mask = || (self.task_names.get_or_init(TaskNames::new)).masked(&readable);
+                let masked = (trigger.distrusts_task_names).then(|| masked.get_or_init(mask));
+                // It would not match, had the task in the line another name.
+                if matches!(masked, Some(Some(line)) if !self.anywhere.matches(at, line)) {
+                    let finding = found.finding.untrusted();
+                    out.extend(finding.map(|finding| Match { finding, ..found }));
+                } else {
+                    out.push(found);
+                }
+            }
         }
         if !self.ending.triggers.is_empty() || self.window.is_used() {
             let (entry, first_line) = (entry(record), record.text.trim());
             let mut found = |trigger: &Trigger, text: &str| out.push(matched(trigger, text));
-            self.ending.find(&entry, first_line, &mut found);
+            for (at, text) in self.ending.find(&entry, first_line) {
+                found(&self.ending.triggers[at], text);
+            }
             self.window.feed(&entry, first_line.len(), &mut found);
             // Of two rules on one condition, the later has the last word.
-            out[first..].sort_by_key(|found| {
-                self.order
-                    .iter()
-                    .position(|rule| *rule == found.finding.rule)
-            });
+            out[first..].sort_by_key(|found| self.order.get(&found.finding.rule));
         }
-    }
-
-    /// Whether a trigger that matches `line` would not, had the task in it another name.
-    fn rests_on_a_name(&self, trigger: &Trigger, line: &str) -> bool {
-        let masked = || self.task_names.get_or_init(TaskNames::new).masked(line);
-        let Some(masked) = trigger.distrusts_task_names.then(masked).flatten() else {
-            return false;
-        };
-        let mut matches = false;
-        (self.anywhere).find(&masked, &masked, &mut |other, _| {
-            matches |= other == trigger;
-        });
-        !matches
     }
 
     /// Whether a finding waits for the lines that follow it. It never raises a condition.
@@ -168,49 +156,20 @@ fn entry<'a>(record: &Record<'a>) -> Cow<'a, str> {
 }
 
 fn finding(trigger: &Trigger, text: &str) -> Finding {
+    // No message keeps more, and one line can match many rules.
+    let text = match text.trim() {
+        long if long.len() > MAX_MESSAGE => {
+            format!("{}...", &long[..long.ceil_char_boundary(MAX_MESSAGE)])
+        }
+        padded if text.len() > MAX_MESSAGE => padded.to_owned(),
+        _ => text.to_owned(),
+    };
     let (verdict, message) = match &trigger.kind {
-        Kind::Clearing(_) => (Verdict::Ok, text.to_owned()),
+        Kind::Clearing(_) => (Verdict::Ok, text),
         Kind::Ending { suffix, .. } if !suffix.is_empty() => {
             (Verdict::Raised, format!("{text}; {suffix}"))
         }
-        _ => (Verdict::Raised, text.to_owned()),
+        _ => (Verdict::Raised, text),
     };
     Finding::new(&trigger.rule, verdict, Attribution::BY_CONFIG, message)
-}
-
-/// Triggers that one pass over a line decides.
-struct Set {
-    patterns: RegexSet,
-    triggers: Vec<Trigger>,
-}
-
-impl Set {
-    fn new(members: &[(&Trigger, &Pattern)]) -> Self {
-        let patterns = RegexSetBuilder::new(members.iter().map(|(_, pattern)| pattern.as_str()))
-            .size_limit(usize::MAX)
-            .build()
-            .expect("each pattern compiled alone");
-        let triggers = members.iter().map(|(trigger, _)| (*trigger).clone());
-        Self {
-            patterns,
-            triggers: triggers.collect(),
-        }
-    }
-
-    /// Reports each trigger that matches `text`, or else the `other` form of the same record.
-    fn find(&self, text: &str, other: &str, found: &mut impl FnMut(&Trigger, &str)) {
-        let hits = |text| (self.patterns.is_match(text)).then(|| self.patterns.matches(text));
-        let in_other = (other.len() != text.len()).then(|| hits(other)).flatten();
-        let forms = [(text, hits(text)), (other, in_other)];
-        if forms.iter().all(|(_, hits)| hits.is_none()) {
-            return;
-        }
-        for (index, trigger) in self.triggers.iter().enumerate() {
-            let form = (forms.iter())
-                .find(|(_, hits)| hits.as_ref().is_some_and(|hits| hits.matched(index)));
-            if let Some((text, _)) = form {
-                found(trigger, text);
-            }
-        }
-    }
 }

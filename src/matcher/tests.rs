@@ -146,6 +146,59 @@ fn a_line_that_matches_or_is_far_off_needs_no_explanation() {
     }
 }
 
+#[test]
+fn unicode_repeats_compile_small_and_still_match_letters_of_any_script() {
+    let trigger = raising(r"^job1 \w{1,63} failed");
+    assert!(trigger.pattern().unwrap().size < 32 << 10);
+    let lines = [
+        "job1 caf\u{e9}_\u{4e2d}\u{663} failed",
+        "job1 a\u{2192}b failed",
+        "job1 plain failed",
+    ];
+    assert_eq!(messages(trigger, &lines), [lines[0], lines[2]]);
+}
+
+#[test]
+fn a_pattern_past_a_limit_is_refused_with_that_limit() {
+    for (pattern, limit) in [
+        (r"\w".repeat(501), "500 classes"),
+        ("a".repeat(1 << 20), "longer than 16.0 KiB"),
+        ("(.{1000}){1000}".to_owned(), "more than 4.0 MiB"),
+    ] {
+        let cause = Trigger::raising(&"rule".into(), &pattern).unwrap_err();
+        assert!(cause.contains(limit), "{cause}");
+    }
+}
+
+#[test]
+fn a_long_line_is_matched_to_its_end_and_kept_only_as_far_as_a_message_goes() {
+    let line = format!("{} fault", "\u{e9}".repeat(30_000));
+    let found = messages(raising("fault$"), &[&line]);
+    assert_eq!(found, [format!("{}...", "\u{e9}".repeat(500))]);
+}
+
+const ATOM: &str = r"(a|K|s|ab|\u{e9}|\u{4e2d}| |\.|\\w|\\W|\\d|\\s|\\b|\\B|\\pL|\\p\{Greek\}|\[\^a\]|\[a-\u{3b2}\]|\(ab\|\\d\)|\(a\|ks\))(\?|\*|\+|\{2\}|||||)";
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_set_matches_what_each_pattern_alone_matches(
+        patterns in prop::collection::vec(prop::string::string_regex(&format!(r"(\(\?i\))?\^?({ATOM}){{1,4}}\$?")).unwrap(), 1..4),
+        lines in prop::collection::vec("[abAksK1 \u{e9}\u{c9}\u{3b1}\u{3b3}\u{17f}\u{212a}\u{663}\u{4e2d}\u{4e2e}\u{2192}\u{2003}]{0,6}", 30),
+    ) {
+        let triggers: Vec<_> = patterns.iter().map(|it| raising(it)).collect();
+        let members: Vec<_> = triggers.iter().map(|it| (it, it.pattern().unwrap())).collect();
+        let regexes: Vec<_> = patterns.iter().map(|it| regex::Regex::new(it).unwrap()).collect();
+        let mut set = Set::new(&members);
+        for line in &lines {
+            let found: Vec<_> = set.find(line, line).into_iter().map(|(at, _)| at).collect();
+            let expected: Vec<_> = (0..regexes.len()).filter(|at| regexes[*at].is_match(line)).collect();
+            prop_assert_eq!(found, expected, "{:?}", line);
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -2,10 +2,9 @@
 
 use std::collections::VecDeque;
 
-use regex::Regex;
-use regex_syntax::hir::{Class, Hir, HirKind, Look};
+use regex_automata::meta::Regex;
 
-use crate::model::trigger::{Pattern, Trigger};
+use crate::model::{pattern::Pattern, trigger::Trigger};
 
 /// Past this many bytes the oldest entries go, however few there are.
 const MAX_BYTES: usize = 1 << 20;
@@ -20,29 +19,10 @@ pub struct Window {
     capacity: usize,
 }
 
-/// Whether earlier entries can change what the pattern finds in the newest.
-pub fn is_needed(pattern: &Pattern) -> bool {
-    regex_syntax::parse(pattern.as_str())
-        .is_ok_and(|hir| hir.properties().look_set().contains(Look::Start) || crosses_lines(&hir))
-}
-
-fn crosses_lines(hir: &Hir) -> bool {
-    match hir.kind() {
-        HirKind::Literal(literal) => literal.0.contains(&b'\n'),
-        HirKind::Class(Class::Unicode(class)) => {
-            (class.iter()).any(|range| (range.start()..=range.end()).contains(&'\n'))
-        }
-        HirKind::Class(Class::Bytes(class)) => {
-            (class.iter()).any(|range| (range.start()..=range.end()).contains(&b'\n'))
-        }
-        other => other.subs().iter().any(crosses_lines),
-    }
-}
-
 impl Window {
     pub fn add(&mut self, trigger: &Trigger, pattern: &Pattern, lines: usize) {
         self.triggers
-            .push((trigger.clone(), pattern.regex(), lines));
+            .push((trigger.clone(), pattern.locator(), lines));
         // A young window is filled with blank entries.
         self.capacity = self.capacity.max(lines);
         self.text = "\n".repeat(self.capacity);

@@ -11,6 +11,9 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// For the lines of the agent's own log about one thing.
+    pub const LOG_LINES: Self = Self::new(10, Duration::from_mins(1));
+
     pub const fn new(burst: u32, every: Duration) -> Self {
         Self {
             burst,

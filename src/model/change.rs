@@ -43,7 +43,9 @@ pub enum EndCause {
     /// The Node shows its condition as False since after its line.
     ClearedOnNode,
     RuleRemoved,
-    /// It was taken over from the Node, and its rule has now found a subject.
+    /// Its log now has another source.
+    SourceChanged,
+    /// It was taken over from the Node, and its rule has now found a subject. Or its review begins anew.
     Superseded,
     /// Its rule has too many subjects.
     Evicted,

@@ -1,17 +1,22 @@
 //! What the edges tell the task that owns the state.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 use super::{
     event::Notice,
     finding::{Finding, Match},
     gate::{Answer, Target},
-    node::{CsiDriver, Node, Slot},
+    node::{CsiDriver, Node},
     plan::Plan,
     pod::PodInput,
     recheck::Ownership,
     record::Cursor,
     rule::RuleId,
+    slot::{Slot, SlotRequest},
 };
 
 /// The bounded queue into the state. A full one holds the sender back.
@@ -23,6 +28,7 @@ pub enum Input {
     /// A log could not be opened or read. Its next batch says that it can again.
     LogFailed {
         log: Arc<str>,
+        reader: u64,
         error: String,
     },
     Polled(Poll),
@@ -54,8 +60,11 @@ pub enum Input {
     CsiDrivers(Option<Vec<CsiDriver>>),
     Slot {
         gate: String,
+        request: SlotRequest,
         slot: Slot,
     },
+    /// A taint could not be written while its slot's grant was fresh.
+    GrantExpired,
     /// The API server has taken an event, or has refused it for good.
     EventSettled {
         id: u64,
@@ -72,6 +81,22 @@ pub enum Input {
     Tick,
 }
 
+/// What the state asks of a log's reader.
+#[derive(Debug, Default)]
+pub struct Assignment {
+    /// Counts the log's changes of source, so that what the last source's reader still sends is dropped.
+    pub reader: u64,
+    pub cursor: Option<Cursor>,
+    pub review: Review,
+}
+
+/// The rules that have yet to see what lies before the cursor.
+#[derive(Clone, Debug, Default)]
+pub struct Review {
+    pub id: u64,
+    pub rules: BTreeSet<RuleId>,
+}
+
 /// What a reader found since its last batch.
 #[derive(Debug, Default)]
 pub struct LogBatch {
@@ -85,6 +110,13 @@ pub struct LogBatch {
     pub cut: u64,
     /// Whether the backlog has been read to its end.
     pub caught_up: bool,
+    /// [`Assignment::reader`].
+    pub reader: u64,
+    /// The [`Review`] that it is part of. Then only `matches` and `caught_up` count.
+    pub review: Option<u64>,
+    /// The reader waits until this is dropped.
+    #[expect(dead_code, reason = "it is only ever dropped")]
+    pub receipt: Option<mpsc::Sender<()>>,
 }
 
 /// One run of a check or a plugin.

@@ -1,5 +1,6 @@
 //! The plain types that every other module speaks. Nothing here does I/O or imports the rest.
 
+pub mod alphabet;
 pub mod budget;
 pub mod builtin_conditions;
 pub mod change;
@@ -10,10 +11,14 @@ pub mod finding;
 pub mod gate;
 pub mod input;
 pub mod integer;
+pub mod labels;
 pub mod line_format;
+pub mod machine;
+pub mod managed_fields;
 pub mod names;
 pub mod node;
 pub mod options;
+pub mod pattern;
 pub mod plan;
 pub mod plugin;
 pub mod pod;
@@ -23,6 +28,8 @@ pub mod record;
 pub mod rule;
 pub mod selector;
 pub mod series;
+pub mod slot;
 pub mod text;
 pub mod time;
+pub mod totals;
 pub mod trigger;

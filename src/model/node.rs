@@ -10,7 +10,14 @@ use jiff::Timestamp;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::condition::{Condition, Status};
+use super::{
+    condition::{Condition, Status},
+    managed_fields::ManagedFields,
+    text::fingerprint,
+};
+
+/// Starts the key of each label that marks a Node as having a continuous gate's taint.
+pub const TAINT_LABEL_PREFIX: &str = "nodevigil.io/tainted-";
 
 /// The longest time between two writes of the conditions, unless a flag names another.
 pub const DEFAULT_HEARTBEAT: Duration = Duration::from_mins(6);
@@ -32,6 +39,10 @@ pub mod annotation {
     pub const GATE_TAINTS: &str = "nodevigil.io/gate-taints";
     /// The gates whose slot this node may hold. Written before a slot is taken.
     pub const SLOTS: &str = "nodevigil.io/slots";
+    /// The gates that wait to add their taint, each as `NAME=VERSION`. That write tests it.
+    pub const WANTED_SLOTS: &str = "nodevigil.io/wanted-slots";
+    /// A hash of the identity of the machine that wrote the conditions.
+    pub const MACHINE: &str = "nodevigil.io/machine";
     /// The last boot for which gates with `rearmOnReboot` have acted.
     pub const ARMED_BOOT_ID: &str = "nodevigil.io/armed-boot-id";
     /// The gates with `rearmOnReboot` that have been met here, each as `NAME=HASH`.
@@ -42,7 +53,9 @@ pub mod annotation {
     pub const HEARTBEAT_PERIOD: &str = "nodevigil.io/heartbeat-period";
 
     /// All that the agent writes. The chart's admission policy must have the same list.
-    pub const OWN: [&str; 9] = [
+    pub const OWN: [&str; 11] = [
+        MACHINE,
+        WANTED_SLOTS,
         CONDITIONS,
         BOOT_ID,
         TAINTS,
@@ -71,6 +84,7 @@ pub struct Metadata {
     pub resource_version: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+    pub managed_fields: ManagedFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -140,7 +154,26 @@ impl fmt::Display for Taint {
     }
 }
 
+impl Taint {
+    /// The key of the label by which the Nodes with this taint are listed. It is a stored format.
+    pub fn label(&self) -> String {
+        let name = self.key.rsplit('/').next().unwrap_or_default();
+        let hash = fingerprint(&[&self.key, &self.effect]) >> 32;
+        format!("{TAINT_LABEL_PREFIX}{name:.40}-{hash:08x}")
+    }
+}
+
 impl Node {
+    /// Whatever its value.
+    pub fn has_taint(&self, taint: &Taint) -> bool {
+        (self.spec.taints.iter()).any(|it| (&it.key, &it.effect) == (&taint.key, &taint.effect))
+    }
+
+    /// The keys of the labels that [`Taint::label`] gives.
+    pub fn taint_labels(&self) -> impl Iterator<Item = &String> {
+        (self.metadata.labels.keys()).filter(|key| key.starts_with(TAINT_LABEL_PREFIX))
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.metadata.annotations.get(key).map(String::as_str)
     }
@@ -242,30 +275,37 @@ pub struct DesiredConditions {
     pub cleared: bool,
 }
 
-/// One write: taints, and the annotations that must change together with them.
+/// One write: taints, and the annotations and labels that must change together with them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TaintChange {
     pub remove: Vec<Taint>,
     pub add: Vec<Taint>,
     /// Only those that differ from the Node's. `None` removes one.
     pub annotations: Vec<(String, Option<String>)>,
+    pub labels: Vec<(String, Option<String>)>,
+    /// Set if an added taint rests on a slot. After this uptime the write may not begin, and it
+    /// lands only while [`annotation::WANTED_SLOTS`] is unchanged.
+    pub granted_until: Option<Duration>,
 }
 
-/// What a continuous gate wants done about its slot.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SlotRequest {
-    Take {
-        node_uid: String,
-        max_nodes: u32,
-        cooldown: Duration,
-    },
-    Free,
-}
+impl TaintChange {
+    pub fn annotate(&mut self, node: &Node, key: &str, value: Option<String>) {
+        if node.annotation(key) != value.as_deref() {
+            self.annotations.push((key.to_owned(), value));
+        }
+    }
 
-/// What came of a [`SlotRequest`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Slot {
-    Held,
-    AllTaken,
-    Freed,
+    /// The part that only takes things off the Node.
+    pub fn removals(&self) -> Self {
+        let removed = |entries: &[(String, Option<String>)]| {
+            let removed = entries.iter().filter(|(_, value)| value.is_none());
+            removed.cloned().collect()
+        };
+        Self {
+            remove: self.remove.clone(),
+            annotations: removed(&self.annotations),
+            labels: removed(&self.labels),
+            ..Self::default()
+        }
+    }
 }

@@ -1,6 +1,10 @@
 //! All that was configured. A reload is a new plan.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     gate::{Gate, Need, Target},
@@ -150,6 +154,22 @@ pub enum LogSource {
     File(Place),
 }
 
+impl LogSource {
+    /// Tells a saved cursor's source from another. It is part of the state file's format.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Kernel(path) => format!("kernel {}", path.display()),
+            Self::File(place) => format!("file {}", place.path().display()),
+            // The folder is left out, since a journal's cursors hold for all of its copies.
+            Self::Journal { filter, .. } => match filter {
+                JournalFilter::Kernel => "journal".to_owned(),
+                JournalFilter::Unit(name) => format!("unit {name}"),
+                JournalFilter::Identifier(name) => format!("identifier {name}"),
+            },
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JournalFilter {
     Kernel,
@@ -163,6 +183,13 @@ pub enum Place {
     /// Below `--host-root`.
     Node(PathBuf),
     Agent(PathBuf),
+}
+
+impl Place {
+    pub fn path(&self) -> &Path {
+        let (Self::Node(path) | Self::Agent(path)) = self;
+        path
+    }
 }
 
 /// Anything that is polled.

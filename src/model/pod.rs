@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
+use super::labels::Labels;
+
 /// Which sources to follow. The default is none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodSources {
@@ -23,7 +25,7 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     /// The controller's kind and name.
     pub owner: Option<(String, String)>,
     pub ready: bool,
@@ -111,6 +113,8 @@ pub enum Content {
     Pod(Arc<Pod>),
     /// Why the kubelet refuses it.
     Refused(String),
+    /// Which limit of our own it passes. The kubelet may well accept it.
+    PastLimit(String),
     /// Why we could not read it. The kubelet may well be able to.
     Unreadable(String),
     /// It may be half-written, so what it held before still stands.
@@ -123,6 +127,8 @@ pub enum Fetch {
     Pods(Vec<Arc<Pod>>),
     /// Why the kubelet refuses the body.
     Refused(String),
+    /// Which limit of our own the body passes.
+    PastLimit(String),
     /// Why there is no body.
     Failed(String),
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use super::names;
+use super::{labels::Labels, names};
 
 /// The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,18 +27,35 @@ impl Selector {
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.terms.iter().all(|(key, test)| {
-            let value = labels.get(key);
-            let number = || value?.parse::<i64>().ok();
-            match test {
-                Test::Present => value.is_some(),
-                Test::Absent => value.is_none(),
-                Test::In(values) => value.is_some_and(|value| values.contains(value)),
-                Test::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
-                Test::Above(bound) => number().is_some_and(|number| number > *bound),
-                Test::Below(bound) => number().is_some_and(|number| number < *bound),
+        (self.terms.iter()).all(|(key, test)| test.passes(labels.get(key).map(String::as_str)))
+    }
+
+    /// Nothing if it turns on a label that may have been left out.
+    pub fn matches_pod(&self, labels: &Labels) -> Option<bool> {
+        let mut matches = Some(true);
+        for (key, test) in &self.terms {
+            match labels.get(key) {
+                None if labels.is_cut => matches = None,
+                value if test.passes(value) => {}
+                _ => return Some(false),
             }
-        })
+        }
+        matches
+    }
+}
+
+impl Test {
+    fn passes(&self, value: Option<&str>) -> bool {
+        let number = || value?.parse::<i64>().ok();
+        let is_among = |values: &[String]| values.iter().any(|it| Some(&**it) == value);
+        match self {
+            Self::Present => value.is_some(),
+            Self::Absent => value.is_none(),
+            Self::In(values) => is_among(values),
+            Self::NotIn(values) => !is_among(values),
+            Self::Above(bound) => number().is_some_and(|number| number > *bound),
+            Self::Below(bound) => number().is_some_and(|number| number < *bound),
+        }
     }
 }
 

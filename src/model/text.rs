@@ -5,20 +5,24 @@ pub const MAX_MESSAGE: usize = 1000;
 
 /// Makes one line of at most [`MAX_MESSAGE`] bytes, with control characters spelled out.
 pub fn one_line(text: &str) -> String {
+    one_line_of(text, MAX_MESSAGE)
+}
+
+pub fn one_line_of(text: &str, max_bytes: usize) -> String {
     let text = text.trim();
     // Nearly all text is plain, and a storm has a line for each kill.
-    if text.len() <= MAX_MESSAGE && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+    if text.len() <= max_bytes && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
         return text.to_owned();
     }
-    let mut line = String::with_capacity(text.len().min(MAX_MESSAGE));
+    let mut line = String::with_capacity(text.len().min(max_bytes));
     for character in text.chars() {
         if moves_the_cursor(character) {
             line.extend(character.escape_default());
         } else {
             line.push(character);
         }
-        if line.len() > MAX_MESSAGE {
-            line.truncate(line.floor_char_boundary(MAX_MESSAGE - "...".len()));
+        if line.len() > max_bytes {
+            line.truncate(line.floor_char_boundary(max_bytes - "...".len()));
             line.push_str("...");
             break;
         }

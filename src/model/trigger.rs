@@ -1,11 +1,10 @@
 //! Which log lines set off a rule.
 
-use regex::{Regex, RegexBuilder};
+use super::{
+    pattern::{self, Pattern},
+    rule::RuleId,
+};
 
-use super::{rule::RuleId, text::show_bytes};
-
-/// The most memory that one compiled pattern may take.
-const MAX_COMPILED: usize = 4 << 20;
 /// The most entries that one pattern sees at a time.
 pub const MAX_LINES: usize = 1000;
 
@@ -33,12 +32,18 @@ pub enum Kind {
 impl Trigger {
     /// Raises on each line that holds `pattern` anywhere. The line is the message.
     pub fn raising(rule: &RuleId, pattern: &str) -> Result<Self, String> {
-        Ok(Self::new(rule, Kind::Raising(Pattern::new(pattern)?)))
+        Ok(Self::new(
+            rule,
+            Kind::Raising(Pattern::new(pattern, false)?),
+        ))
     }
 
     /// Says that every subject has recovered, on each line that holds `pattern` anywhere.
     pub fn clearing(rule: &RuleId, pattern: &str) -> Result<Self, String> {
-        Ok(Self::new(rule, Kind::Clearing(Pattern::new(pattern)?)))
+        Ok(Self::new(
+            rule,
+            Kind::Clearing(Pattern::new(pattern, false)?),
+        ))
     }
 
     /// Raises when `pattern` matches up to the end of the last `lines` entries, joined by line
@@ -50,10 +55,10 @@ impl Trigger {
         suffix: &str,
     ) -> Result<Self, String> {
         // Alone too, or a trailing backslash would swallow the anchor.
-        regex_syntax::parse(pattern).map_err(|error| syntax_cause(&error))?;
+        pattern::parse(pattern)?;
         let kind = Kind::Ending {
             // No group, so that in `a|b` the first branch matches anywhere in the newest entry.
-            pattern: Pattern::new(&format!(r"{pattern}\z"))?,
+            pattern: Pattern::new(&format!(r"{pattern}\z"), lines > 1)?,
             lines: lines.clamp(1, MAX_LINES),
             suffix: suffix.to_owned(),
         };
@@ -67,45 +72,15 @@ impl Trigger {
             distrusts_task_names: false,
         }
     }
-}
 
-/// A regular expression that is known to compile. Only a matcher keeps it compiled.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pattern(String);
-
-impl Pattern {
-    fn new(source: &str) -> Result<Self, String> {
-        regex_syntax::parse(source).map_err(|error| syntax_cause(&error))?;
-        match compile(source) {
-            Ok(_) => Ok(Self(source.to_owned())),
-            Err(_) => Err(format!(
-                "the pattern compiles to more than {}: use smaller repeat counts",
-                show_bytes(MAX_COMPILED as u64)
-            )),
+    pub fn pattern(&self) -> Option<&Pattern> {
+        match &self.kind {
+            Kind::Raising(pattern) | Kind::Clearing(pattern) | Kind::Ending { pattern, .. } => {
+                Some(pattern)
+            }
+            Kind::Builtin(_) => None,
         }
     }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    pub fn regex(&self) -> Regex {
-        compile(&self.0).expect("it compiled when it was made")
-    }
-}
-
-fn compile(source: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(source).size_limit(MAX_COMPILED).build()
-}
-
-fn syntax_cause(error: &regex_syntax::Error) -> String {
-    let (cause, span) = match error {
-        regex_syntax::Error::Parse(error) => (error.kind().to_string(), error.span()),
-        regex_syntax::Error::Translate(error) => (error.kind().to_string(), error.span()),
-        _ => return "not a regular expression".to_owned(),
-    };
-    let column = span.start.column;
-    format!("not a regular expression: {cause}, at character {column}")
 }
 
 #[cfg(test)]

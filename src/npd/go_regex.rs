@@ -2,11 +2,14 @@
 
 use std::fmt::Write;
 
+use crate::model::pattern::check_length;
+
 const NOTHING: &str = r"[^\x00-\x{10FFFF}]";
 const SURROGATES: std::ops::RangeInclusive<u32> = 0xD800..=0xDFFF;
 
 /// Groups keep their numbers and lose their names.
 pub fn translate(pattern: &str) -> Result<String, String> {
+    check_length(pattern)?;
     let translated = Reader { rest: pattern }.pattern();
     let checked = translated.and_then(|text| match regex_syntax::parse(&text) {
         Ok(_) => Ok(text),

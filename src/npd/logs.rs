@@ -7,13 +7,20 @@ use crate::model::{
     line_format::LineFormat,
     plan::{Fragment, JournalFilter, Log, LogSource, Place},
     rule::Initial,
+    totals::Totals,
     trigger::{MAX_LINES, Trigger},
 };
 
 const KMSG: &str = "/dev/kmsg";
 const DEFAULT_LINES: usize = 10;
 
-pub fn read(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Fragment, String> {
+/// `totals` are those of the earlier files.
+pub fn read(
+    root: &Json,
+    name: &str,
+    mut totals: Totals,
+    warnings: &mut Vec<String>,
+) -> Result<Fragment, String> {
     let mut log = read_log(root, name, warnings)?;
     // With nothing to read, nothing is known to be healthy.
     let initial = log.as_ref().map_or(Initial::Absent, |_| Initial::Healthy);
@@ -35,6 +42,8 @@ pub fn read(root: &Json, name: &str, warnings: &mut Vec<String>) -> Result<Fragm
         let pattern = read_pattern(&field)?;
         let trigger = Trigger::ending(&rule.id, &pattern, lines, &suffix)
             .map_err(|cause| field.remark(cause))?;
+        totals.add(&trigger);
+        totals.check().map_err(|cause| field.remark(cause))?;
         if lines > 1 && is_anchored_at_start(&pattern) {
             monitor.warnings.push(field.remark(format_args!(
                 "^ is the start of the last {lines} entries, so a pattern for one line can never fire; begin it with (?m)"

@@ -21,7 +21,7 @@ use self::{
 };
 use crate::{
     config,
-    model::{plan::Fragment, text::fingerprint},
+    model::{plan::Fragment, text::fingerprint, totals::Totals},
     plan::Refusal,
 };
 
@@ -55,6 +55,10 @@ impl Monitors {
             }
             mistakes.extend(monitors.add(*kind, &name, path, &text.text).err());
             names.push(name);
+            if let Err(cause) = Totals::of(&monitors.fragment).check() {
+                mistakes.push(format!("{}: {cause}", path.display()));
+                break;
+            }
         }
         if mistakes.is_empty() {
             Ok(monitors)
@@ -65,8 +69,9 @@ impl Monitors {
 
     fn add(&mut self, kind: Kind, name: &str, path: &Path, text: &str) -> Result<(), String> {
         let (root, warnings) = (Json::parse(path, text)?, &mut self.warnings);
+        let totals = Totals::of(&self.fragment);
         match kind {
-            Kind::Log => self.fragment.extend(logs::read(&root, name, warnings)?),
+            Kind::Log => (self.fragment).extend(logs::read(&root, name, totals, warnings)?),
             Kind::Plugin => self.fragment.extend(plugins::read(&root, name, warnings)?),
             Kind::Stats => self
                 .stats

@@ -5,6 +5,7 @@ use crate::model::{
     condition::KUBERNETES_TYPES,
     plan::Fragment,
     rule::{ConditionSpec, Counting, Initial, Rule},
+    totals::Totals,
 };
 
 const MAX_RULES: usize = 1000;
@@ -37,6 +38,9 @@ impl<'a> Monitor<'a> {
             if KUBERNETES_TYPES.contains(&kind) {
                 warnings.push(item.remark(format_args!("Kubernetes writes {kind} too")));
             }
+            let mut totals = Totals::default();
+            totals.conditions = fragment.conditions.len();
+            totals.check().map_err(|cause| item.remark(cause))?;
             if kind.is_empty() {
                 warnings.push(item.remark("has no type, and is left out"));
             } else if !fragment.has_condition(kind) {

@@ -1,12 +1,12 @@
 //! The one place that starts, kills and waits for child processes.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     io,
     os::unix::process::CommandExt,
     path::Path,
     process::{ChildStderr, ChildStdout, Command, Stdio},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, Weak, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -25,10 +25,16 @@ use tokio::{
     sync::oneshot,
 };
 
-use crate::{host::processes, model::rule::RuleId};
+use super::strays::{RUN_VARIABLE, Run};
+use crate::{
+    host::{self, processes},
+    model::rule::RuleId,
+};
 
 /// How long a killed run gets to go, before it is taken for one that cannot be killed.
 pub const TIME_TO_DIE: Duration = Duration::from_millis(500);
+/// How long a kill waits for the search of `/proc`, which then goes on alone.
+const SEARCH_WAIT: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub struct Children {
@@ -42,7 +48,9 @@ struct Table {
     /// `None` while the program is being started and its PID is not known.
     running: HashMap<RuleId, Option<Waited>>,
     /// Process groups that were killed and may still have members.
-    killed: HashMap<RuleId, Pid>,
+    killed: HashMap<RuleId, BTreeSet<Pid>>,
+    /// Alive while a search for a killed run's processes is. If one hangs, no other starts.
+    search: Weak<()>,
 }
 
 #[derive(Debug)]
@@ -96,7 +104,9 @@ impl Children {
             }
             thread::sleep(TIME_TO_DIE / 10);
         }
+        let (mark, began) = (format!("{:x}", fastrand::u64(..)), host::uptime());
         let spawned = Command::new(program)
+            .env(RUN_VARIABLE, &mark)
             .args(arguments)
             .process_group(0)
             .stdin(Stdio::null())
@@ -112,7 +122,11 @@ impl Children {
                 group: Group {
                     children: Some(Arc::clone(&self)),
                     rule: rule.clone(),
-                    leader: pid,
+                    run: Run {
+                        leader: pid,
+                        mark,
+                        began,
+                    },
                 },
                 stdout: child.stdout.expect("stdout is piped"),
                 stderr: child.stderr.expect("stderr is piped"),
@@ -129,10 +143,10 @@ impl Children {
 
     /// Takes the rule's turn, unless something is left of its last run.
     fn claim(&self, rule: &RuleId) -> bool {
-        let killed = self.table().killed.get(rule).copied();
+        let killed = self.table().killed.get(rule).cloned();
         let lingers =
             |group| killpg(group, None).is_ok() && has_blocked_member(Path::new("/proc"), group);
-        if killed.is_some_and(lingers) {
+        if killed.into_iter().flatten().any(lingers) {
             return false;
         }
         let mut table = self.table();
@@ -169,15 +183,30 @@ impl Children {
                 status => table.ended(Some(pid), status.ok()),
             }
         }
-        table.killed.retain(|_, group| killpg(*group, None).is_ok());
+        (table.killed).retain(|_, groups| groups.iter().any(|it| killpg(*it, None).is_ok()));
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        host::lock(&self.table)
     }
 }
 
 impl Table {
+    /// Returns the groups in which the run had processes, if the search ends in time.
+    fn kill_strays(&mut self, run: Run) -> Option<BTreeSet<Pid>> {
+        let search = Some(Arc::new(())).filter(|_| self.search.strong_count() == 0)?;
+        self.search = Arc::downgrade(&search);
+        let (reply, groups) = mpsc::channel();
+        let thread = thread::Builder::new().spawn(move || {
+            let groups = run.kill_all();
+            drop(search);
+            let _ = reply.send(groups);
+        });
+        thread
+            .ok()
+            .and_then(|_| groups.recv_timeout(SEARCH_WAIT).ok())
+    }
+
     fn ended(&mut self, pid: Option<Pid>, status: Option<WaitStatus>) {
         let ended = (self.running)
             .extract_if(|_, run| run.as_ref().is_some_and(|run| Some(run.pid) == pid))
@@ -197,11 +226,11 @@ fn has_blocked_member(proc: &Path, group: Pid) -> bool {
     found
 }
 
-/// One run's process group. Dropping it kills the group.
+/// One run's process group. Dropping it kills the group, and the processes that have left it.
 pub struct Group {
     children: Option<Arc<Children>>,
     rule: RuleId,
-    leader: Pid,
+    run: Run,
 }
 
 impl Group {
@@ -217,12 +246,16 @@ impl Drop for Group {
             return;
         };
         let mut table = children.table();
-        let _ = killpg(self.leader, Signal::SIGKILL);
+        let leader = self.run.leader;
+        // First, since only a parent that is alive leads to its children.
+        let mut groups = table.kill_strays(self.run.clone()).unwrap_or_default();
+        let _ = killpg(leader, Signal::SIGKILL);
         // The leader may have left its group. Its PID is ours only until it is reaped.
-        if (table.running.values().flatten()).any(|run| run.pid == self.leader) {
-            let _ = kill(self.leader, Signal::SIGKILL);
+        if (table.running.values().flatten()).any(|run| run.pid == leader) {
+            let _ = kill(leader, Signal::SIGKILL);
         }
-        table.killed.insert(self.rule.clone(), self.leader);
+        groups.insert(leader);
+        table.killed.insert(self.rule.clone(), groups);
     }
 }
 

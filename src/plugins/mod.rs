@@ -1,6 +1,7 @@
 //! Runs users' check programs. Exit status 0 is healthy, 1 a problem, and all else unknown.
 
 mod children;
+mod strays;
 #[cfg(test)]
 mod tests;
 
@@ -83,7 +84,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// Runs the program once. Dropping the future kills it and its process group.
+    /// Runs the program once. Dropping the future kills it and all that it has started.
     pub async fn run(&mut self) -> Finding {
         let _slot = match self.slots.clone() {
             Some(slots) => slots.acquire_owned().await.ok(),
@@ -92,7 +93,10 @@ impl Runner {
         let outcome = self.start_and_watch().await;
         let program = program(&self.plugin);
         let (verdict, message) = outcome.unwrap_or_else(|error| {
-            tracing::warn!("cannot start the plugin {program:?}: {error}");
+            tracing::warn!(
+                plugin = &*self.plugin.rule,
+                "cannot start the plugin {program:?}: {error}"
+            );
             let message = match error {
                 StartError::StillRunning => format!("Plugin {program:?} was not started: {error}"),
                 StartError::Io(_) => START_FAILED.to_owned(),
@@ -154,7 +158,10 @@ async fn watch(plugin: &Plugin, started: Started) -> io::Result<(Verdict, String
     };
     if verdict != Verdict::Ok && !errors.is_empty() {
         let errors = one_line(&String::from_utf8_lossy(&errors));
-        tracing::info!("the plugin {program:?} failed, and wrote to stderr: {errors}");
+        tracing::info!(
+            plugin = &*plugin.rule,
+            "the plugin {program:?} failed, and wrote to stderr: {errors}"
+        );
     }
     let mut message = match ended {
         Some(_) => output.to_owned(),

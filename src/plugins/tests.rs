@@ -124,6 +124,32 @@ async fn a_child_that_leaves_the_group_with_the_pipe_holds_up_no_run() {
 }
 
 #[tokio::test]
+async fn a_timeout_kills_what_has_left_the_group_the_session_or_its_parent() {
+    let sleeper = "sh -c 'echo $$; exec sleep 300'";
+    for body in [
+        format!("timeout 300 {sleeper}; exit"),
+        format!("env -i setsid {sleeper} & wait"),
+        format!("(setsid {sleeper} &); sleep 300"),
+    ] {
+        let mut plugin = script("a", &body);
+        plugin.timeout = Duration::from_secs(1);
+        let (_, message) = run(&plugin).await;
+        let child = message.rsplit('"').nth(1).unwrap();
+        assert!(child.parse::<u32>().is_ok(), "{message}");
+        until(|| !is_alive(child)).await;
+    }
+}
+
+#[tokio::test]
+async fn what_a_finished_run_has_left_in_the_background_outlives_a_later_kill() {
+    let (_, daemon) = run(&script("a", "setsid sleep 20 >/dev/null 2>&1 & echo $!")).await;
+    let mut plugin = script("a", "sleep 300");
+    plugin.timeout = Duration::from_millis(50);
+    assert_eq!(run(&plugin).await.0, Verdict::Unknown);
+    assert!(is_alive(&daemon));
+}
+
+#[tokio::test]
 async fn a_dropped_run_is_killed_and_its_successor_starts() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let body = format!("sleep 300 & echo $! > {}; wait", file.path().display());

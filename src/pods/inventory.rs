@@ -54,7 +54,7 @@ enum Url {
     Answered {
         refusal: Option<String>,
         failure: Option<String>,
-        /// Whether any request has brought a body.
+        /// Whether the last body, if there has been one, could be judged.
         was_read: bool,
     },
 }
@@ -74,6 +74,7 @@ impl File {
                 self.pod.take_if(|_| !alone);
                 (self.refusal, self.read_error) = (Some(cause), None);
             }
+            Content::PastLimit(cause) => (self.refusal, self.read_error) = (None, Some(cause)),
             Content::Unreadable(cause) => self.read_error = Some(cause),
             Content::Unsettled => {}
         }
@@ -127,10 +128,18 @@ impl Inventory {
                 refusal, was_read, ..
             } => (refusal.take(), *was_read),
         };
-        let was_read = was_read || !matches!(fetch, Fetch::Failed(_));
+        let was_read = match fetch {
+            Fetch::Pods(_) | Fetch::Refused(_) => true,
+            Fetch::PastLimit(_) => false,
+            Fetch::Failed(_) => was_read,
+        };
         let (pods, refusal, failure) = match fetch {
             Fetch::Pods(pods) => (Some(pods), None, None),
             Fetch::Refused(cause) => (None, Some(cause), None),
+            Fetch::PastLimit(cause) => {
+                let cause = format!("cannot judge what the manifest URL serves: {cause}");
+                (None, None, Some(cause))
+            }
             Fetch::Failed(cause) => (None, earlier_refusal, Some(cause)),
         };
         self.url = Url::Answered {

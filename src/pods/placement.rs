@@ -2,7 +2,10 @@
 
 use std::{collections::VecDeque, ops::Range, time::Duration};
 
-use crate::model::pod::{Container, Pod};
+use crate::model::{
+    labels::TEMPLATE_HASH,
+    pod::{Container, Pod},
+};
 
 /// The kernel's line about a pod can come after the API has dropped it.
 const REMEMBER_FOR: Duration = Duration::from_mins(10);
@@ -48,7 +51,7 @@ pub fn uid_on_node(pod: &Pod) -> &str {
 
 pub fn workload(pod: &Pod) -> String {
     let (kind, name) = match pod.owner.as_ref().map(|(kind, name)| (&**kind, &**name)) {
-        Some(("ReplicaSet", name)) => (pod.labels.get("pod-template-hash"))
+        Some(("ReplicaSet", name)) => (pod.labels.get(TEMPLATE_HASH))
             .and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'))
             .map_or(("ReplicaSet", name), |stem| ("Deployment", stem)),
         Some(("Job", name)) => ("Job", without_run_time(name)),

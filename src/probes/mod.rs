@@ -1,6 +1,6 @@
 //! The one scheduler of all that is polled.
 
-use std::{io, time::Duration};
+use std::{collections::BTreeMap, io, time::Duration};
 
 use tokio::{
     sync::watch,
@@ -46,18 +46,18 @@ impl Scheduler {
     }
 
     /// Starts each new probe at once, stops those that are gone, and leaves the rest on their schedule.
-    pub fn run_only(&mut self, mut probes: Vec<Probe>, tasks: &mut JoinSet<()>) {
+    pub fn run_only(&mut self, probes: &[Probe], tasks: &mut JoinSet<()>) {
+        let mut new: BTreeMap<_, _> = probes.iter().map(|probe| (&probe.name, probe)).collect();
         self.running.retain(|(probe, task)| {
-            let wanted = probes
-                .iter()
-                .position(|wanted| wanted == probe)
-                .map(|at| probes.remove(at));
-            if wanted.is_none() {
+            let is_wanted = new.get(&probe.name) == Some(&probe);
+            if is_wanted {
+                new.remove(&probe.name);
+            } else {
                 task.abort();
             }
-            wanted.is_some()
+            is_wanted
         });
-        for probe in probes {
+        for probe in probes.iter().filter(|probe| new.contains_key(&probe.name)) {
             let runner = Runner::new(
                 &probe.task,
                 &self.host,
@@ -65,7 +65,7 @@ impl Scheduler {
                 self.cluster.subscribe(),
             );
             let task = tasks.spawn(repeat(runner, probe.interval, self.inputs.clone()));
-            self.running.push((probe, task));
+            self.running.push((probe.clone(), task));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use glob::{MatchOptions, Pattern};
@@ -14,13 +14,16 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(3);
+/// How many names one search reads, and how many of them it follows.
+const MAX_ENTRIES: u32 = 100_000;
+const MAX_PATHS: u32 = 5000;
 /// Whatever is in these is of this boot, whichever time it bears.
 const EMPTY_AT_BOOT: [&str; 5] = ["/run", "/var/run", "/dev", "/proc", "/sys"];
 
 pub async fn look(target: &Target, host: &Host, call: &mut Detached) -> Answer {
     match target {
         Target::Http(url) => {
-            match http::get(host, url, &::http::HeaderMap::new(), DEADLINE, 1 << 20).await {
+            match http::get(host, url, &::http::HeaderMap::new(), DEADLINE, 0).await {
                 Ok(reply) => Answer::new(
                     reply.status().is_success(),
                     format!("it answers {}", reply.status()),
@@ -33,7 +36,12 @@ pub async fn look(target: &Target, host: &Host, call: &mut Detached) -> Answer {
             let (host, pattern) = (host.clone(), pattern.clone());
             let search = move || {
                 let steps: Vec<_> = pattern.split('/').collect();
-                find(&host, Path::new("/"), &steps)
+                let mut effort = Effort {
+                    entries: 0,
+                    paths: 0,
+                    began: Instant::now(),
+                };
+                find(&host, Path::new("/"), &steps, &mut effort)
             };
             match call.run(DEADLINE, search).await.flatten() {
                 Ok(Some((written, path))) => Answer {
@@ -48,9 +56,37 @@ pub async fn look(target: &Target, host: &Host, call: &mut Detached) -> Answer {
     }
 }
 
+/// What a search has cost so far. Links in a circle make the paths countless.
+struct Effort {
+    entries: u32,
+    paths: u32,
+    began: Instant,
+}
+
+impl Effort {
+    fn check(&self) -> io::Result<()> {
+        let limit = if self.entries > MAX_ENTRIES {
+            format!("{MAX_ENTRIES} names read")
+        } else if self.paths > MAX_PATHS {
+            format!("{MAX_PATHS} names matched")
+        } else if self.began.elapsed() > DEADLINE {
+            return Err(io::ErrorKind::TimedOut.into());
+        } else {
+            return Ok(());
+        };
+        let cause = format!("the search passes nodevigil's limit of {limit}");
+        Err(io::Error::other(cause))
+    }
+}
+
 /// The last written of the node's paths below `folder` that `steps` match. Each step is resolved by the
 /// host, since the node's absolute symlinks would lead a plain glob out of its root.
-fn find(host: &Host, folder: &Path, steps: &[&str]) -> io::Result<Option<(SystemTime, PathBuf)>> {
+fn find(
+    host: &Host,
+    folder: &Path,
+    steps: &[&str],
+    effort: &mut Effort,
+) -> io::Result<Option<(SystemTime, PathBuf)>> {
     let absent_is_none = |error: io::Error| {
         if is_absent(&error) {
             Ok(None)
@@ -64,7 +100,7 @@ fn find(host: &Host, folder: &Path, steps: &[&str]) -> io::Result<Option<(System
         });
     };
     if Pattern::escape(step) == *step {
-        return find(host, &folder.join(step), rest);
+        return find(host, &folder.join(step), rest, effort);
     }
     let pattern = Pattern::new(step).map_err(io::Error::other)?;
     let entries = match fs::read_dir(host.resolve(folder)?) {
@@ -78,9 +114,15 @@ fn find(host: &Host, folder: &Path, steps: &[&str]) -> io::Result<Option<(System
     };
     let (mut newest, mut failure) = (None, None);
     for entry in entries {
+        effort.entries += 1;
+        if let Err(error) = effort.check() {
+            failure = Some(error);
+            break;
+        }
         let name = entry?.file_name();
         if pattern.matches_with(&name.to_string_lossy(), options) {
-            match find(host, &folder.join(name), rest) {
+            effort.paths += 1;
+            match find(host, &folder.join(name), rest, effort) {
                 Ok(found) => newest = newest.max(found),
                 Err(error) => failure = Some(error),
             }
@@ -111,6 +153,17 @@ mod tests {
         std::os::unix::fs::symlink("/run/cni", node.path("/etc/cni/net.d")).unwrap();
         assert_eq!(state(&node, "/etc/*/net.d/*.conflist").await, Truth::Met);
         assert_eq!(state(&node, "/etc/cni/net.d/*.conf").await, Truth::Unmet);
+    }
+
+    #[tokio::test]
+    async fn a_link_to_itself_counts_only_if_nothing_else_matches() {
+        let node = Fixture::with(&[]);
+        for name in ["a.conf", "z.conf"] {
+            std::os::unix::fs::symlink(name, node.path(&format!("/cni/{name}"))).unwrap();
+        }
+        assert_eq!(state(&node, "/cni/*.conf").await, Truth::Unknown);
+        fs::write(node.path("/cni/m.conf"), "").unwrap();
+        assert_eq!(state(&node, "/cni/*.conf").await, Truth::Met);
     }
 
     #[tokio::test]

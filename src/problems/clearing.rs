@@ -55,13 +55,16 @@ impl Cleared {
         list_value(lines.iter().map(String::as_str))
     }
 
+    pub fn has_line_of(&self, problem: &ActiveProblem) -> bool {
+        problem.line.is_some_and(|line| self.lines.contains(&line))
+    }
+
     /// The Node keeps whole seconds and a file's lines have no times, so the hashes decide first.
     fn covers(&self, kind: &str, problem: &ActiveProblem, now: Now) -> bool {
         let logged = now.ago(now.uptime.saturating_sub(problem.last_seen));
-        self.false_since.get(kind).is_some_and(|since| {
-            problem.line.is_some_and(|line| self.lines.contains(&line))
-                || (problem.replayed && logged < *since)
-        })
+        self.false_since
+            .get(kind)
+            .is_some_and(|since| self.has_line_of(problem) || (problem.replayed && logged < *since))
     }
 }
 

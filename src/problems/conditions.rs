@@ -65,8 +65,8 @@ pub fn read<'a>(
             };
         }
     }
-    let healths: Vec<_> = rules.map(|state| &state.health).collect();
-    if healths.contains(&&SourceHealth::Pending) {
+    let healths: Vec<_> = rules.clone().map(|state| &state.health).collect();
+    if healths.contains(&&SourceHealth::Pending) || rules.into_iter().any(|it| it.is_under_review) {
         Reading::Pending
     } else if healths.contains(&&SourceHealth::Working) {
         let (reason, message) = (&spec.healthy_reason, &spec.healthy_message);

@@ -38,6 +38,9 @@ pub struct ActiveProblem {
     /// Raised by dated backlog that an earlier run may have seen.
     #[serde(skip)]
     pub replayed: bool,
+    /// Read from the state file, and not found again since.
+    #[serde(skip)]
+    pub restored: bool,
 }
 
 impl ActiveProblem {
@@ -54,6 +57,7 @@ impl ActiveProblem {
             polled: false,
             line: None,
             replayed: false,
+            restored: false,
         }
     }
 
@@ -154,7 +158,10 @@ impl Ledger {
     }
 
     /// Takes back the problems that an earlier run opened.
-    pub fn restore(&mut self, rule: &RuleId, problems: Vec<ActiveProblem>) {
+    pub fn restore(&mut self, rule: &RuleId, mut problems: Vec<ActiveProblem>) {
+        for problem in &mut problems {
+            problem.restored = true;
+        }
         if let Some(highest) = problems.iter().map(|problem| problem.order).max() {
             self.order = self.order.max(highest);
             self.active.insert(rule.clone(), problems);

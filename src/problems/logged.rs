@@ -1,6 +1,6 @@
 //! What a log's matches do to the ledger.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Problems, Unsaved,
@@ -25,14 +25,23 @@ use crate::{
 
 impl Problems {
     pub fn take_batch(&mut self, batch: &LogBatch, pods: &Pods, now: Now) {
-        let Some(progress) = self.logs.get_mut(&batch.log) else {
+        let progress = self.logs.get_mut(&batch.log);
+        let Some(progress) = progress.filter(|it| it.assignment.reader == batch.reader) else {
             return;
         };
+        if let Some(review) = batch.review {
+            if review == progress.assignment.review.id {
+                self.take_matches(&batch.matches, None, false, pods, now);
+                if batch.caught_up {
+                    self.end_review(&batch.log, now);
+                }
+            }
+            return;
+        }
         progress.lost += batch.lost;
         progress.cut += batch.cut;
-        let moved = batch
-            .cursor
-            .is_some_and(|cursor| progress.cursor.replace(cursor) != Some(cursor));
+        let moved = (batch.cursor)
+            .is_some_and(|cursor| progress.assignment.cursor.replace(cursor) != Some(cursor));
         // A file's backlog has one age for all its lines.
         let replays = !progress.resumed && progress.file.is_none();
         let reach = if progress.resumed {
@@ -46,18 +55,7 @@ impl Problems {
         if moved || !batch.matches.is_empty() {
             self.mark(Unsaved::Progress);
         }
-        for of_record in (batch.matches).chunk_by(|one, next| one.position == next.position) {
-            // A line that says "failed, now recovered" only clears.
-            let clears = |rule: &str| {
-                (of_record.iter().map(|found| &found.finding))
-                    .any(|finding| finding.verdict == Verdict::Ok && *finding.rule == *rule)
-            };
-            for found in of_record {
-                if found.finding.verdict == Verdict::Ok || !clears(&found.finding.rule) {
-                    self.take_match(found, reach, replays, pods, now);
-                }
-            }
-        }
+        self.take_matches(&batch.matches, Some(reach), replays, pods, now);
         if (batch.matches.first()).is_some_and(|found| found.position.arrival != Arrival::Live) {
             self.drop_cleared(now);
         }
@@ -66,8 +64,37 @@ impl Problems {
         }
     }
 
-    /// Backlog older than `reach` moves conditions, but gives no event.
-    fn take_match(&mut self, found: &Match, reach: Duration, replays: bool, pods: &Pods, now: Now) {
+    fn take_matches(
+        &mut self,
+        matches: &[Match],
+        reach: Option<Duration>,
+        replays: bool,
+        pods: &Pods,
+        now: Now,
+    ) {
+        for of_record in matches.chunk_by(|one, next| one.position == next.position) {
+            // A line that says "failed, now recovered" only clears.
+            let clearing: BTreeSet<_> = (of_record.iter().map(|found| &found.finding))
+                .filter(|finding| finding.verdict == Verdict::Ok)
+                .map(|finding| &finding.rule)
+                .collect();
+            for found in of_record {
+                if found.finding.verdict == Verdict::Ok || !clearing.contains(&found.finding.rule) {
+                    self.take_match(found, reach, replays, pods, now);
+                }
+            }
+        }
+    }
+
+    /// Backlog older than `reach` moves conditions, but gives no event. With no reach, no line does.
+    fn take_match(
+        &mut self,
+        found: &Match,
+        reach: Option<Duration>,
+        replays: bool,
+        pods: &Pods,
+        now: Now,
+    ) {
         let Match { finding, position } = found;
         let Some(state) = self.rules.get_mut(&finding.rule) else {
             return;
@@ -76,7 +103,7 @@ impl Problems {
             Arrival::Live => None,
             Arrival::Backlog { age } => Some(age),
         };
-        let is_recent = age.is_none_or(|age| age < reach);
+        let is_recent = reach.is_some_and(|reach| age.is_none_or(|age| age < reach));
         let time = now.ago(age.unwrap_or_default());
         let occurrence = Occurrence::new(finding, pods, time, Some(position.cursor));
         let (kind, key) = (state.rule.condition.clone(), &finding.subject.key);

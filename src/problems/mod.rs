@@ -7,9 +7,11 @@ mod ledger;
 mod logged;
 mod outbox;
 mod polled;
+mod progress;
 mod reports;
 mod rule_state;
 mod saved;
+mod saved_events;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -18,7 +20,6 @@ mod views;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -32,6 +33,7 @@ use self::{
     dedup::IncidentDedup,
     ledger::Ledger,
     outbox::Outbox,
+    progress::LogProgress,
     reports::FROM_MOUNT_TABLE,
     rule_state::{RuleState, SourceHealth},
     tally::Tally,
@@ -39,8 +41,7 @@ use self::{
 use crate::model::{
     change::{Change, EndCause},
     condition::{Condition, Status},
-    plan::{LogSource, Place, Plan, Probe, Task},
-    record::Cursor,
+    plan::{Plan, Probe, Task},
     rule::{ConditionSpec, RuleId},
     text::one_line,
     time::{Boot, Now},
@@ -73,20 +74,6 @@ pub struct Problems {
     /// Until this uptime, a condition with no result is left out. After it, it is Unknown.
     first_results_due: Option<Duration>,
     pub unsaved: Unsaved,
-}
-
-#[derive(Debug, Default)]
-pub struct LogProgress {
-    pub cursor: Option<Cursor>,
-    /// The path, if the log is a file.
-    file: Option<PathBuf>,
-    /// Whether the reader started from a saved cursor, which overrides `lookback`.
-    resumed: bool,
-    lookback: Duration,
-    /// Absent until the log's backlog is read, or its reader has failed.
-    health: Option<Result<(), String>>,
-    pub lost: u64,
-    pub cut: u64,
 }
 
 /// What has changed since the state was last saved.
@@ -129,6 +116,7 @@ impl Problems {
         if let Some(saved) = saved {
             problems.restore(saved, plan, delivers, now);
         }
+        problems.begin_reviews(plan);
         problems.restored = problems
             .conditions()
             .map(|shown| (shown.kind.clone(), shown.transition))
@@ -143,6 +131,7 @@ impl Problems {
         if let Some(dormant) = self.dormant.take() {
             self.restore_rules(dormant, plan, now);
         }
+        self.begin_reviews(plan);
         self.refresh_all(now);
         self.unsaved = Unsaved::Condition;
     }
@@ -177,27 +166,15 @@ impl Problems {
         self.tally
             .by_reason
             .retain(|reason, _| reasons.contains(reason));
-        self.logs
-            .retain(|name, _| plan.logs.iter().any(|log| log.name == *name));
-        for log in &plan.logs {
-            let progress = self.logs.entry(log.name.clone()).or_default();
-            let file = match &log.source {
-                LogSource::File(Place::Node(path) | Place::Agent(path)) => Some(path.clone()),
-                _ => None,
-            };
-            // Another file's cursor would pass for a rotation.
-            if progress.file != file {
-                (progress.file, progress.cursor, progress.resumed) = (file, None, false);
-            }
-            progress.lookback = log.lookback;
-        }
+        self.take_logs(plan);
         self.shown.retain(|kind, _| self.by_kind.contains_key(kind));
         self.specs.clone_from(&plan.conditions);
         self.first_results_due = Some(now.uptime + FIRST_RESULT_WAIT);
     }
 
-    pub fn log_failed(&mut self, log: &str, error: &str, now: Now) {
-        if let Some(progress) = self.logs.get_mut(log) {
+    pub fn log_failed(&mut self, log: &str, reader: u64, error: &str, now: Now) {
+        let progress = self.logs.get_mut(log);
+        if let Some(progress) = progress.filter(|it| it.assignment.reader == reader) {
             progress.health = Some(Err(error.to_owned()));
             tracing::warn!(
                 log,
@@ -370,6 +347,7 @@ impl Problems {
                 .filter(|after| before.is_some() || after.status == Status::True)
             {
                 tracing::info!(
+                    condition = kind,
                     reason = after.reason,
                     "condition {kind} is {}",
                     after.status
@@ -412,7 +390,7 @@ impl Problems {
     /// As [`Self::status`], but the mount table answers for a kernel log that cannot be read.
     pub fn status_for_gates(&self, kind: &str) -> Option<Status> {
         let has_looked = |state: &RuleState| match state.health {
-            _ if !state.unjudged.is_empty() => false,
+            _ if !state.unjudged.is_empty() || state.is_under_review => false,
             SourceHealth::Working | SourceHealth::NotApplicable => true,
             SourceHealth::Failed(_) => state.mounts_are_fine,
             SourceHealth::Pending => false,
@@ -430,7 +408,7 @@ impl Problems {
 
     /// Whether every log's backlog has been read, or has proved unreadable.
     pub fn has_read_backlogs(&self) -> bool {
-        self.logs.values().all(|log| log.health.is_some())
+        self.logs.values().all(LogProgress::is_settled)
     }
 
     /// Whether a condition is True that no poll will clear.

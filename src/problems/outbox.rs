@@ -16,13 +16,15 @@ const PER_LANE: Budget = Budget::new(10, Duration::from_mins(1));
 const MAX_WORKLOADS: usize = 4;
 /// The same for namespaces.
 const MAX_NAMESPACES: usize = 16;
-const MAX_QUEUED: usize = 256;
+pub const MAX_QUEUED: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Outbox {
     /// Without a cluster to write to, events are only logged.
     delivers: bool,
     queue: VecDeque<Event>,
+    /// Room past the bound, for the events that a stop lets out and a start finds saved.
+    spare: usize,
     lanes: BTreeMap<LaneKey, Lane>,
     pub dropped: BTreeMap<String, u64>,
 }
@@ -80,6 +82,7 @@ impl Outbox {
     pub fn new(delivers: bool, saved: Vec<Event>) -> Self {
         Self {
             delivers,
+            spare: saved.len(),
             queue: if delivers {
                 saved.into()
             } else {
@@ -136,6 +139,7 @@ impl Outbox {
         let due = |lane: &mut Lane| lane.folded.take_if(|_| lane.budget.take(now) || all);
         let released: Vec<_> = self.lanes.values_mut().filter_map(due).collect();
         let any = !released.is_empty();
+        self.spare += if all { released.len() } else { 0 };
         for event in released {
             self.enqueue(event);
         }
@@ -160,7 +164,7 @@ impl Outbox {
         if self.delivers {
             self.queue.push_back(event);
         }
-        if self.queue.len() > MAX_QUEUED {
+        if self.queue.len() > MAX_QUEUED + self.spare {
             self.drop_noisiest();
         }
     }
@@ -170,20 +174,13 @@ impl Outbox {
         fn source(event: &Event) -> (&str, Option<&String>) {
             (&event.reason, event.pod.as_ref().map(|pod| &pod.namespace))
         }
-        let share = |event: &Event| {
-            self.queue
-                .iter()
-                .filter(|other| source(other) == source(event))
-                .count()
-        };
-        let noisiest = self
-            .queue
-            .iter()
-            .skip(1)
-            .rev()
-            .max_by_key(|event| share(event));
-        if let Some(id) = noisiest.map(|event| event.id) {
-            self.settle(id, false);
+        let mut shares = BTreeMap::<_, usize>::new();
+        for event in &self.queue {
+            *shares.entry(source(event)).or_default() += 1;
+        }
+        let waiting = self.queue.iter().enumerate().skip(1).rev();
+        if let Some((at, _)) = waiting.max_by_key(|(_, event)| shares[&source(event)]) {
+            self.remove(at, false);
         }
     }
 
@@ -192,11 +189,14 @@ impl Outbox {
     }
 
     pub fn settle(&mut self, id: u64, delivered: bool) {
-        let at = self.queue.iter().position(|event| event.id == id);
-        if let Some(event) = at
-            .and_then(|at| self.queue.remove(at))
-            .filter(|_| !delivered)
-        {
+        if let Some(at) = self.queue.iter().position(|event| event.id == id) {
+            self.spare = self.spare.saturating_sub(1);
+            self.remove(at, delivered);
+        }
+    }
+
+    fn remove(&mut self, at: usize, delivered: bool) {
+        if let Some(event) = self.queue.remove(at).filter(|_| !delivered) {
             *self.dropped.entry(event.reason).or_default() += u64::from(event.count);
         }
     }

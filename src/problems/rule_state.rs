@@ -17,6 +17,7 @@ use crate::model::{
 pub const MAX_LOGGED_SUBJECTS: usize = 64;
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct RuleState {
     pub rule: Rule,
     pub health: SourceHealth,
@@ -34,6 +35,8 @@ pub struct RuleState {
     pub took: Option<Duration>,
     /// Set by a poll that found nothing wrong. Until then, a True condition on the Node is adopted.
     pub has_passed: bool,
+    /// Whether it is being shown its log's backlog. What it finds shows only at the end.
+    pub is_under_review: bool,
     /// The subjects and messages of the last lines. A Node's condition about one is not adopted.
     logged: VecDeque<String>,
 }
@@ -79,6 +82,7 @@ impl RuleState {
             was_polled: false,
             took: None,
             has_passed: false,
+            is_under_review: false,
             logged: VecDeque::new(),
         }
     }
@@ -89,7 +93,7 @@ impl RuleState {
 
     /// Whether one of the rule's problems makes its condition True.
     pub fn shows(&self, problem: &ActiveProblem) -> bool {
-        !(problem.unproven || (problem.polled && self.has_failed()))
+        !(self.is_under_review || problem.unproven || (problem.polled && self.has_failed()))
     }
 
     /// Takes the health of the rule's log. A rule that does not apply here stays so.
@@ -138,7 +142,8 @@ impl RuleState {
 
     /// Notes a subject or a message that the rule's log has spoken of.
     pub fn note_logged(&mut self, text: String) {
-        if !self.logged.contains(&text) {
+        // An empty subject, which every user's rule has, stands for all.
+        if !(self.logged.iter()).any(|known| known.is_empty() || *known == text) {
             self.logged.push_back(text);
         }
         if self.logged.len() > 2 * MAX_LOGGED_SUBJECTS {

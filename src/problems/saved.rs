@@ -6,20 +6,25 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::{
     Problems,
     dedup::IncidentDedup,
     ledger::ActiveProblem,
     outbox::Outbox,
+    progress::LogProgress,
     rule_state::{RuleState, SourceHealth, Unjudged},
-    twins,
+    saved_events, twins,
 };
 use crate::{
     model::{
+        change::EndCause,
         condition::{Condition, Status},
         event::Event,
+        machine::Machine,
         node::{Node, NodeCondition, annotation},
         plan::Plan,
         record::Cursor,
@@ -29,6 +34,9 @@ use crate::{
 };
 
 pub const FORMAT_VERSION: u32 = 1;
+/// Of all but the events. The most rules, each with a problem, stay within both.
+const MAX_BYTES: usize = 8 << 20;
+const MAX_VALUES: usize = 200_000;
 
 /// The state file. A cursor passes an incident only together with its event in `events`.
 ///
@@ -39,6 +47,8 @@ pub struct Saved {
     version: u32,
     node: String,
     boot_id: String,
+    #[serde(default, skip_serializing_if = "Machine::is_unknown")]
+    pub machine: Machine,
     conditions: Vec<Condition>,
     rules: BTreeMap<String, SavedRule>,
     episodes: IncidentDedup,
@@ -46,6 +56,13 @@ pub struct Saved {
     /// The path of each log that is a file.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     files: BTreeMap<String, PathBuf>,
+    /// By log: its source's identity.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    sources: BTreeMap<String, String>,
+    /// By log: the marks of the rules that have seen all before its cursor.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    seen_by: BTreeMap<String, BTreeSet<u64>>,
+    #[serde(deserialize_with = "saved_events::read")]
     events: Vec<Event>,
     #[serde(default, skip_serializing_if = "MirrorMemory::is_empty")]
     pub mirrors: MirrorMemory,
@@ -88,20 +105,37 @@ impl Saved {
             self.cursors.entry(log).or_insert(cursor);
         }
         self.files.extend(other.files);
+        for (log, source) in other.sources {
+            self.sources.entry(log).or_insert(source);
+        }
+        for (log, marks) in other.seen_by {
+            self.seen_by.entry(log).or_insert(marks);
+        }
     }
 
     pub fn parse(json: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]
-        struct Header {
+        struct Header<'a> {
             version: u32,
+            #[serde(borrow)]
+            events: Option<&'a RawValue>,
         }
-        match serde_json::from_slice(json).map_err(|error| error.to_string())? {
-            Header {
-                version: FORMAT_VERSION,
-            } => serde_json::from_slice(json).map_err(|error| error.to_string()),
-            Header { version } => Err(format!(
+        let Header { version, events } =
+            serde_json::from_slice(json).map_err(|it| it.to_string())?;
+        let events = events.map_or("", RawValue::get).as_bytes();
+        let values = |json| memchr::memchr3_iter(b',', b'[', b'{', json).count();
+        if version != FORMAT_VERSION {
+            Err(format!(
                 "it has format {version}, and this release reads {FORMAT_VERSION}"
-            )),
+            ))
+        } else if json.len() - events.len() > MAX_BYTES
+            || values(json) - values(events) > MAX_VALUES
+        {
+            Err(format!(
+                "it passes nodevigil's limit of 8 MiB and {MAX_VALUES} values besides events"
+            ))
+        } else {
+            serde_json::from_slice(json).map_err(|error| error.to_string())
         }
     }
 }
@@ -118,8 +152,8 @@ impl Problems {
             .collect();
         // A twin with no state is saved too, so that it is not taken for the heir of one that is removed.
         let rules = self.rules.iter().filter(|(id, state)| {
-            has_state(state)
-                || (state.rule.pattern_hash.is_some() && families.contains(twins::family(id)))
+            let is_twin = state.rule.pattern_hash.is_some() && families.contains(twins::family(id));
+            !state.is_under_review && (has_state(state) || is_twin)
         });
         let rules = rules.map(|(id, state)| {
             let mut subject_matches = state.matches.clone();
@@ -136,17 +170,14 @@ impl Problems {
             version: FORMAT_VERSION,
             node: self.node_name.clone(),
             boot_id: self.boot.id.clone(),
+            machine: self.boot.machine,
             conditions: self.conditions().cloned().collect(),
             rules: rules.collect(),
             episodes: self.dedup.clone(),
-            cursors: self
-                .logs
-                .iter()
-                .filter_map(|(name, log)| Some((name.to_string(), log.cursor?)))
-                .collect(),
-            files: (self.logs.iter())
-                .filter_map(|(name, log)| Some((name.to_string(), log.file.clone()?)))
-                .collect(),
+            cursors: self.by_log(|log| log.assignment.cursor),
+            files: self.by_log(|log| log.file.clone()),
+            sources: self.by_log(|log| Some(log.source.clone())),
+            seen_by: self.by_log(|log| log.seen_by.clone()),
             events: self.outbox.unsettled(),
             mirrors: MirrorMemory::default(),
             seen: BTreeSet::new(),
@@ -155,6 +186,11 @@ impl Problems {
             saved.fill_from(dormant.clone());
         }
         saved
+    }
+
+    fn by_log<T>(&self, part: impl Fn(&LogProgress) -> Option<T>) -> BTreeMap<String, T> {
+        let logs = self.logs.iter();
+        (logs.filter_map(|(name, log)| Some((name.to_string(), part(log)?)))).collect()
     }
 
     /// A new boot keeps only undelivered events, files' cursors and what a reboot does not clear.
@@ -182,16 +218,20 @@ impl Problems {
         self.restore_rules(saved, plan, now);
     }
 
-    pub(super) fn restore_rules(&mut self, saved: Saved, plan: &Plan, now: Now) {
+    pub(super) fn restore_rules(&mut self, mut saved: Saved, plan: &Plan, now: Now) {
         let same_boot = saved.boot_id == self.boot.id;
-        for (name, cursor) in saved.cursors {
-            let Some(progress) = self.logs.get_mut(name.as_str()) else {
-                continue;
-            };
-            let is_same_file =
-                (saved.files.get(&name)).is_none_or(|it| Some(it) == progress.file.as_ref());
-            if is_same_file && (same_boot || progress.file.is_some()) {
-                (progress.cursor, progress.resumed) = (Some(cursor), true);
+        let mut moved = Vec::new();
+        for (name, progress) in &mut self.logs {
+            let is_other_file = |file| Some(file) != progress.file.as_ref();
+            if (saved.sources.get(&**name)).is_some_and(|source| *source != progress.source)
+                || saved.files.get(&**name).is_some_and(is_other_file)
+            {
+                moved.push(name.clone());
+            } else if let Some(cursor) = saved.cursors.remove(&**name)
+                && (same_boot || progress.file.is_some())
+            {
+                (progress.assignment.cursor, progress.resumed) = (Some(cursor), true);
+                progress.seen_by = saved.seen_by.remove(&**name);
             }
         }
         let earlier =
@@ -218,6 +258,9 @@ impl Problems {
                     rule.problems.into_iter().map(carried).collect(),
                 );
             }
+        }
+        for log in moved {
+            self.forget_source(&log);
         }
         for condition in saved.conditions {
             if self.by_kind.contains_key(&condition.kind)
@@ -249,6 +292,10 @@ impl Problems {
 
     /// Takes over what the Node says and the state file did not, as when that file is lost.
     pub fn adopt(&mut self, node: &Node, now: Now) {
+        let machine = node.annotation(annotation::MACHINE);
+        if machine.is_some_and(|it| self.boot.machine.differs_from_annotation(it)) {
+            return;
+        }
         let recorded = node.own_types();
         if node.annotation(annotation::BOOT_ID) == Some(&self.boot.id) {
             self.cleared.read(node);
@@ -276,6 +323,9 @@ impl Problems {
             {
                 continue;
             }
+            if ours && theirs.status == Status::False && self.restored.contains_key(&theirs.kind) {
+                self.end_raised_before(&theirs.kind, transition);
+            }
             let inherited = theirs.status == Status::True && self.inherit(theirs, this_boot, now);
             self.refresh(&theirs.kind, now);
             let shown = self
@@ -285,6 +335,14 @@ impl Problems {
             if let Some(shown) = shown.filter(|_| this_boot || inherited) {
                 shown.transition = transition;
             }
+        }
+    }
+
+    /// The state file is behind the Node if its last saves failed, as on a full disk.
+    fn end_raised_before(&mut self, kind: &str, cleared: Timestamp) {
+        for id in self.by_kind.get(kind).map_or(&[][..], |(_, ids)| ids) {
+            let is_stale = |problem: &ActiveProblem| problem.restored && problem.raised < cleared;
+            self.ledger.end(id, EndCause::ClearedOnNode, is_stale);
         }
     }
 

@@ -19,6 +19,7 @@ fn started(config: &str) -> State {
         boot: Boot {
             id: "first".to_owned(),
             began: Now::at(0).wall,
+            ..Boot::default()
         },
         reads_cluster: true,
         sends_events: true,
@@ -93,7 +94,7 @@ fn backlog_about_a_pod_waits_for_the_first_list_and_keeps_its_cursor_behind_it()
         assert_eq!(
             (
                 state.problems.outbox.next(),
-                state.problems.logs["kernel"].cursor
+                state.problems.logs["kernel"].assignment.cursor
             ),
             (None, None)
         );
@@ -112,7 +113,14 @@ fn backlog_about_a_pod_waits_for_the_first_list_and_keeps_its_cursor_behind_it()
                 .message
                 .contains(place)
         );
-        assert_eq!(state.problems.logs["kernel"].cursor.unwrap().position, 2);
+        assert_eq!(
+            state.problems.logs["kernel"]
+                .assignment
+                .cursor
+                .unwrap()
+                .position,
+            2
+        );
     }
 }
 

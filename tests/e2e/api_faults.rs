@@ -2,13 +2,20 @@
 
 use std::{
     fs,
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
-    sync::mpsc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
     thread,
+    time::Duration,
 };
 
-use crate::support::{Agent, Cluster, Node, Pod, Proxy, items, json, npd, text, wait_until};
+use crate::support::{
+    Agent, Cluster, Node, Pod, Proxy, Webhook, items, json, npd, text, wait_until,
+};
 
 const TAINT: &str = "nodevigil.io/not-ready";
 const CONFIG: &str = "\
@@ -375,4 +382,110 @@ fn a_condition_that_the_policy_refuses_holds_back_no_other() {
     node.wait_for_condition("Broken", "True");
     node.wait_for_event("RequestRefused");
     assert!(node.condition("NetworkUnavailable").is_null());
+}
+
+fn watches(agent: &Agent) -> Option<f64> {
+    agent.metric(r#"nodevigil_api_requests_total{verb="watch"}"#)
+}
+
+#[test]
+fn writes_through_a_slow_webhook_land_and_leave_the_watches_alone() {
+    let scene = Scene::on(Node::new());
+    let webhook = Webhook::on(&scene.node, &["nodes", "nodes/status"]);
+    let before = watches(&scene.agent);
+    webhook.delay(Duration::from_secs(10));
+    scene.agent.kmsg.log("fan stopped");
+    scene.assert_recovered();
+    assert_eq!(watches(&scene.agent), before);
+    assert_eq!(
+        scene
+            .agent
+            .metric(r#"nodevigil_api_requests_total{code="0"}"#),
+        None
+    );
+}
+
+#[test]
+fn slow_events_freeze_no_gates_timer() {
+    let node = Node::new();
+    let config = CONFIG.replace("  requires:", "  stableFor: 15s\n  requires:");
+    let scene = Scene::with(Agent::new(&node, &config), node);
+    let webhook = Webhook::on(&scene.node, &["events"]);
+    let before = watches(&scene.agent);
+    webhook.delay(Duration::from_secs(10));
+    for _ in 0..10 {
+        scene.agent.kmsg.log("fan stopped");
+    }
+    scene.cni.set_ready(true);
+    scene.node.wait_for_no_taint(TAINT);
+    scene.node.wait_for_event("FanStopped");
+    assert_eq!(watches(&scene.agent), before);
+}
+
+#[test]
+fn a_webhooks_refusal_gives_an_event_whatever_its_code() {
+    for code in [None, Some(409), Some(422), Some(500)] {
+        let scene = Scene::on(Node::new());
+        let webhook = Webhook::on(&scene.node, &["nodes", "nodes/status"]);
+        webhook.refuse(Some(
+            json!({"code": code, "message": "a change freeze is on"}),
+        ));
+        scene.agent.kmsg.log("fan stopped");
+        let refusal = scene.node.wait_for_event("RequestRefused");
+        assert!(
+            text(&refusal["message"]).contains("a change freeze is on"),
+            "{refusal}"
+        );
+        webhook.refuse(None);
+        scene.assert_recovered();
+    }
+}
+
+#[test]
+fn a_connection_that_is_dropped_in_silence_is_replaced() {
+    let node = Node::new();
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let agent = Agent::new(&node, CONFIG);
+    let server = node.cluster.api.url.replace("https://", "");
+    let kubeconfig = fs::read_to_string(agent.file("kubeconfig")).unwrap();
+    let kubeconfig = kubeconfig.replace(&server, &relay.local_addr().unwrap().to_string());
+    fs::write(agent.file("kubeconfig"), kubeconfig).unwrap();
+    // A connection passes bytes only while this is what it was at its start.
+    let era = Arc::new(AtomicUsize::new(0));
+    let shared = era.clone();
+    thread::spawn(move || {
+        for client in relay.incoming().flatten() {
+            let upstream = TcpStream::connect(&server).unwrap();
+            for ends in [[&client, &upstream], [&upstream, &client]] {
+                let [mut from, mut to] = ends.map(|end| end.try_clone().unwrap());
+                let (era, first, mut bytes) =
+                    (shared.clone(), shared.load(Ordering::SeqCst), [0; 4096]);
+                thread::spawn(move || {
+                    while let Ok(length @ 1..) = from.read(&mut bytes) {
+                        if era.load(Ordering::SeqCst) == first {
+                            to.write_all(&bytes[..length]).ok();
+                        }
+                    }
+                });
+            }
+        }
+    });
+    let scene = Scene::with(agent, node);
+    era.store(1, Ordering::SeqCst);
+    scene.cni.set_ready(true);
+    scene.node.wait_for_no_taint(TAINT);
+}
+
+#[test]
+fn annotations_that_another_program_has_filled_hold_back_no_condition() {
+    let node = Node::new();
+    node.annotate("filler", &"x".repeat((256 << 10) - 60));
+    node.taint(TAINT);
+    let scene = Scene {
+        cni: node.pod("cni").label("app", "cni").create(),
+        agent: Agent::new(&node, CONFIG).started(),
+        node,
+    };
+    scene.agent.kmsg.log("fan stopped");
+    scene.assert_recovered();
 }

@@ -4,7 +4,6 @@ use std::{
     fs,
     io::{Read, Write},
     net::TcpStream,
-    path::PathBuf,
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
@@ -14,7 +13,7 @@ use crate::support::{
     Agent, KernelLog, Node, Value, items, nodevigil, program, run, text, wait_until,
 };
 
-const FAN_RULE: &str = "\
+pub const FAN_RULE: &str = "\
 logs:
 - name: fans
   kernel: true
@@ -22,7 +21,7 @@ logs:
   - {reason: FanStopped, condition: FanProblem, pattern: fan stopped, clearPattern: fan runs}
 ";
 
-fn assert_detects(agent: &Agent, node: &Node) {
+pub fn assert_detects(agent: &Agent, node: &Node) {
     agent.kmsg.log("fan stopped");
     node.wait_for_condition("FanProblem", "True");
     node.wait_for_event("FanStopped");
@@ -37,7 +36,7 @@ fn with_mounts(mut agent: Agent, script: &str) -> Agent {
 }
 
 /// How many incidents the events of this reason stand for.
-fn reported(node: &Node, reason: &str) -> u64 {
+pub fn reported(node: &Node, reason: &str) -> u64 {
     node.events(reason)
         .iter()
         .filter_map(|event| event["count"].as_u64())
@@ -114,15 +113,6 @@ fn a_read_only_state_folder_costs_one_warning() {
     );
 }
 
-/// Holds every system call on these paths for an hour, as a dead NFS server does. A real dead mount
-/// could hang the machine that runs the tests. strace also holds up an exit, so none is tested.
-fn hang(mut agent: Agent, paths: &[PathBuf]) -> Agent {
-    let strace = "strace -D -f -qq -o /dev/null -e inject=%file:delay_enter=3600s";
-    let paths = paths.iter().map(|path| format!("-P{}", path.display()));
-    agent.wrapper = strace.split(' ').map(String::from).chain(paths).collect();
-    agent
-}
-
 #[test]
 fn a_hung_mount_blinds_only_the_checks_that_read_it() {
     let node = Node::new();
@@ -132,7 +122,7 @@ fn a_hung_mount_blinds_only_the_checks_that_read_it() {
     );
     let folder = agent.host.path("/var/lib/kubelet");
     fs::create_dir_all(&folder).unwrap();
-    let agent = hang(agent, &[folder]).started();
+    let agent = agent.hanging(&[folder]).started();
     assert_detects(&agent, &node);
     agent.wait_for_metric(r#"nodevigil_detector_up{detector="diskSpace"}"#, 0);
     node.wait_for_condition("ResourceExhausted", "Unknown");
@@ -145,7 +135,7 @@ fn a_hung_state_folder_does_not_keep_the_agent_from_starting() {
     let node = Node::new();
     let agent = Agent::new(&node, FAN_RULE);
     let paths = ["state", "state/state.json"].map(|name| agent.file(name));
-    let agent = hang(agent, &paths).started();
+    let agent = agent.hanging(&paths).started();
     assert_detects(&agent, &node);
     agent.wait_for_log("cannot read the state");
 }

@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    io::Write,
     path::PathBuf,
     process::{Command, ExitStatus},
     sync::Arc,
@@ -164,6 +165,40 @@ impl Agent {
 
     pub fn process(&self) -> &Process {
         self.process.as_ref().expect("the agent should be running")
+    }
+
+    /// The most that it has ever had resident, in MiB, less its code, which the kernel can drop.
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process().pid())).unwrap();
+        let kib = |name| {
+            let line = status.lines().find_map(|line| line.strip_prefix(name));
+            line.unwrap()
+                .trim_end_matches("kB")
+                .trim()
+                .parse::<u64>()
+                .unwrap()
+        };
+        (kib("VmHWM:") - kib("RssFile:")) >> 10
+    }
+
+    /// Holds every system call on these paths for an hour, as a dead NFS server does. A real dead mount
+    /// could hang the machine that runs the tests. strace also holds up an exit, so none is tested.
+    pub fn hanging(self, paths: &[PathBuf]) -> Self {
+        let paths = paths.iter().map(|path| format!("-P{}", path.display()));
+        self.delaying("%file:delay_enter=3600s", paths)
+    }
+
+    /// Runs it under strace, with this `inject`.
+    pub fn delaying(mut self, inject: &str, flags: impl Iterator<Item = String>) -> Self {
+        let strace = format!("strace -D -f -qq -o /dev/null -e inject={inject}");
+        self.wrapper = strace.split(' ').map(String::from).chain(flags).collect();
+        self
+    }
+
+    /// Adds to one of the node's files.
+    pub fn append(&self, path: &str, line: &str) {
+        let file = fs::File::options().append(true).open(self.host.path(path));
+        (file.unwrap().write_all(format!("{line}\n").as_bytes())).unwrap();
     }
 
     /// With fewer than it has open, it can open no other.

@@ -15,7 +15,7 @@ use super::{
     repo, run, temp_dir, wait_until,
 };
 
-const NODE_NAME_EXTRA: &str = "authentication.kubernetes.io/node-name";
+pub(super) const NODE_NAME_EXTRA: &str = "authentication.kubernetes.io/node-name";
 
 pub struct Cluster {
     /// The API, as an administrator.
@@ -23,7 +23,7 @@ pub struct Cluster {
     api_server: Mutex<Option<Process>>,
     /// The taint keys that the ConfigMap has been given.
     gate_keys: Mutex<BTreeSet<String>>,
-    _etcd: Process,
+    etcd: Mutex<Option<Process>>,
     port: Port,
     etcd_ports: [Port; 2],
     folder: TempDir,
@@ -53,7 +53,7 @@ impl Cluster {
             api: Api::new(url, &certificate, &admin_token),
             api_server: Mutex::new(None),
             gate_keys: Mutex::default(),
-            _etcd: spawn_etcd(folder.path(), &etcd_ports),
+            etcd: Mutex::new(Some(spawn_etcd(folder.path(), &etcd_ports))),
             port,
             etcd_ports,
             folder,
@@ -107,6 +107,25 @@ impl Cluster {
     /// Kills the API server.
     pub fn stop(&self) {
         self.api_server.lock().unwrap().take();
+    }
+
+    /// Stops the control plane, replaces the data folder `to` by a copy of `from`, and starts it.
+    /// The one in use is `etcd`.
+    pub fn copy_etcd(&self, from: &str, to: &str) {
+        self.stop();
+        let mut etcd = self.etcd.lock().unwrap().take().unwrap();
+        etcd.signal(Signal::SIGTERM);
+        etcd.wait();
+        fs::remove_dir_all(self.file(to)).ok();
+        run(
+            program("cp")
+                .arg("-r")
+                .args([from, to].map(|it| self.file(it))),
+            "",
+        )
+        .success();
+        *self.etcd.lock().unwrap() = Some(spawn_etcd(self.folder.path(), &self.etcd_ports));
+        self.start();
     }
 
     /// Stalls the API server, with its connections left open.

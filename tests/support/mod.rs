@@ -22,8 +22,11 @@ pub mod npd;
 mod pod;
 mod process;
 mod proxy;
+mod webhook;
 
 use std::{
+    io::{Read, Write},
+    net::TcpListener,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU32, Ordering},
     thread,
@@ -44,6 +47,7 @@ pub use self::{
     pod::Pod,
     process::{Outcome, Port, Process, program, run, temp_dir, unshared, unshared_command},
     proxy::Proxy,
+    webhook::Webhook,
 };
 
 pub const NOT_READY: &str = "nodevigil.io/not-ready";
@@ -82,6 +86,23 @@ pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
 pub fn unique(prefix: &str) -> String {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// Answers every request on a new loopback port with these bytes, and keeps its connections open.
+/// Returns its URL.
+pub fn serve_bytes(reply: Vec<u8>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let mut open = Vec::new();
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.read(&mut [0; 4096]);
+            let _ = stream.write_all(&reply);
+            open.push(stream);
+            open.drain(..open.len().saturating_sub(8));
+        }
+    });
+    url
 }
 
 /// A path in the repository.

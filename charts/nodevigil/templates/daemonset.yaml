@@ -45,7 +45,7 @@ spec:
           args:
             - --config=/etc/nodevigil/config.yaml
             - --host-root=/host
-            - --state-dir=/var/lib/nodevigil
+            - --state-dir=/var/lib/nodevigil{{ if .Values.shadow }}/shadow{{ end }}
             - --port={{ .Values.port }}
             - "--prometheus-address={{ .Values.metrics.address }}"
             - --prometheus-port={{ .Values.metrics.port }}

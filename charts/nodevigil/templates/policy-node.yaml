@@ -39,11 +39,12 @@
       reason: Forbidden
       expression: >-
         {{ include "nodevigil.tokenNode" . }} == object.metadata.name
-    - message: an agent may not change labels, owners or finalizers{{ $webhook }}
+    # The cap counts tainted Nodes by the labels under this prefix.
+    - message: an agent may not change labels, owners or finalizers, but for the labels of its taints{{ $webhook }}
       reason: Forbidden
       expression: >-
-        variables.oldLabels.all(key, key in variables.labels) &&
-        variables.labels.all(key,
+        variables.oldLabels.all(key, key in variables.labels || key.startsWith('nodevigil.io/tainted-')) &&
+        variables.labels.all(key, key.startsWith('nodevigil.io/tainted-') ||
           variables.labels[?key] == variables.oldLabels[?key] || key in {{ $others.labels | default list | toJson }}) &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers
@@ -57,7 +58,7 @@
       expression: >-
         variables.changedAnnotations.all(key,
           key in ['armed-boot-id', 'boot-id', 'clear', 'cleared-lines', 'conditions', 'gate-taints', 'heartbeat-period',
-            'met-gates', 'slots', 'taints'].map(name, 'nodevigil.io/' + name) ||
+            'machine', 'met-gates', 'slots', 'taints', 'wanted-slots'].map(name, 'nodevigil.io/' + name) ||
           key in variables.annotations && key in {{ $others.annotations | default list | toJson }})
     - message: an agent may change nothing in spec but taints
       reason: Forbidden

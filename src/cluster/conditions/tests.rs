@@ -26,7 +26,7 @@ impl Bench {
     /// Has written a healthy problem `Fan` and a gate at second 0.
     fn new() -> Self {
         let mut bench = Self {
-            writer: ConditionWriter::new(Types::Own, "boot".to_owned(), DEFAULT_HEARTBEAT),
+            writer: ConditionWriter::new(Types::Own, Boot::default(), DEFAULT_HEARTBEAT),
             node: Node::default(),
             desired: DesiredConditions {
                 problems: vec![condition("Fan", Status::False, "runs")],

@@ -70,8 +70,13 @@ fn a_slot_outlasts_a_write_that_may_still_land() {
     // The writer tries in vain all this while, and the gates hear nothing of it.
     world.seconds += 100;
     world.signal(Status::True);
-    assert!(!world.is_tainted_after(9) && world.holds_slot);
-    assert!(!world.is_tainted_after(1) && !world.holds_slot);
+    world.decide();
+    world.serve_slots();
+    assert!(
+        world.holds_slot,
+        "the Node still has the order that the write tests"
+    );
+    assert!(!world.is_tainted_after(0) && !world.holds_slot);
 
     world.taint(KEY, "NoSchedule");
     world.signal(Status::False);
@@ -165,4 +170,55 @@ fn a_dry_run_touches_neither_the_taints_nor_a_slot() {
     world.pass(60);
     assert_eq!(world.reasons(), ["GateClosed", "GateOpened"]);
     assert!(world.node.metadata.annotations.is_empty());
+}
+
+#[test]
+fn a_fight_over_the_taint_is_slowed_down_and_told_once_and_won_after_its_end() {
+    for is_failing in [true, false] {
+        let mut world = closed("stableFor: 0s");
+        world.signal(if is_failing {
+            Status::False
+        } else {
+            Status::True
+        });
+        let mut rounds = 0;
+        for _ in 0..300 {
+            while world.is_tainted_after(0) == is_failing {
+                rounds += 1;
+                world.node.spec.taints.clear();
+                if !is_failing {
+                    world.taint(KEY, "NoSchedule");
+                }
+            }
+            assert_eq!(world.view().reason, "Contested");
+            world.seconds += 1;
+        }
+        assert!((15..25).contains(&rounds), "{rounds}");
+        assert_eq!(
+            world
+                .reasons()
+                .iter()
+                .filter(|it| **it == "GateContested")
+                .count(),
+            1
+        );
+        assert_eq!(world.is_tainted_after(20), is_failing);
+    }
+}
+
+#[test]
+fn a_gate_that_flaps_by_itself_or_is_undone_now_and_then_is_in_no_fight() {
+    let mut world = failing("failingFor: 0s, stableFor: 0s");
+    for _ in 0..10 {
+        for (signal, is_tainted) in [(Status::False, true), (Status::True, false)] {
+            world.signal(signal);
+            assert_eq!(world.is_tainted_after(0), is_tainted);
+        }
+    }
+    for _ in 0..10 {
+        world.taint(KEY, "NoSchedule");
+        assert!(!world.is_tainted_after(0));
+        world.pass(120);
+    }
+    assert!(!world.reasons().contains(&"GateContested"));
 }

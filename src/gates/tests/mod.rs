@@ -11,8 +11,9 @@ use super::{Facts, GateView, Gates};
 use crate::model::{
     condition::Status,
     gate::{Answer, Gate, Target},
-    node::{CsiDriver, Node, NodeCondition, Slot, SlotRequest, Taint},
+    node::{CsiDriver, Node, NodeCondition, Taint},
     pod::Pod,
+    slot::{Purpose, Slot, SlotRequest},
     time::{Boot, Now},
 };
 
@@ -55,6 +56,7 @@ impl World {
             boot: Boot {
                 id: "first".to_owned(),
                 began: Now::at(0).wall,
+                ..Boot::default()
             },
             seconds: 100,
             slot_is_free: true,
@@ -100,12 +102,15 @@ impl World {
             .taints
             .retain(|taint| !change.remove.contains(taint));
         self.node.spec.taints.extend(change.add);
-        for (key, value) in change.annotations {
-            self.node.metadata.annotations.remove(&key);
-            self.node
-                .metadata
-                .annotations
-                .extend(value.map(|value| (key, value)));
+        let metadata = &mut self.node.metadata;
+        for (map, changed) in [
+            (&mut metadata.annotations, change.annotations),
+            (&mut metadata.labels, change.labels),
+        ] {
+            for (key, value) in changed {
+                map.remove(&key);
+                map.extend(value.map(|value| (key, value)));
+            }
         }
         for condition in self.gates.conditions() {
             let conditions = &mut self.node.status.conditions;
@@ -122,13 +127,19 @@ impl World {
 
     fn serve_slots(&mut self) {
         for (gate, request) in self.gates.cap.requests.clone() {
-            let slot = match request {
+            let slot = match &request {
                 SlotRequest::Free => Slot::Freed,
-                SlotRequest::Take { .. } if self.holds_slot || self.slot_is_free => Slot::Held,
-                SlotRequest::Take { .. } => Slot::AllTaken,
+                SlotRequest::Take(claim) => match claim.purpose {
+                    Purpose::Recount { .. } => Slot::WithinCap,
+                    _ if !self.holds_slot && !self.slot_is_free => Slot::AllTaken,
+                    Purpose::AddTaint { .. } => Slot::Granted,
+                    Purpose::KeepTaint => Slot::Kept,
+                },
             };
-            self.holds_slot = slot == Slot::Held;
-            self.gates.cap.answer(gate, slot);
+            if slot != Slot::WithinCap {
+                self.holds_slot = matches!(slot, Slot::Granted | Slot::Kept);
+            }
+            (self.gates.cap).answer(gate, &request, slot, Now::at(self.seconds).uptime);
         }
     }
 
@@ -175,6 +186,7 @@ impl World {
         self.boot = Boot {
             id: format!("{}+", self.boot.id),
             began: Now::at(self.seconds).wall,
+            ..Boot::default()
         };
         self.restart();
     }
@@ -269,7 +281,7 @@ fn cni_pod(name: &str, ready_since: Option<u64>) -> Pod {
     Pod {
         namespace: "kube-system".to_owned(),
         name: name.to_owned(),
-        labels: [("app".to_owned(), "cni".to_owned())].into(),
+        labels: [("app".to_owned(), "cni".to_owned())].into_iter().collect(),
         owner: Some(("DaemonSet".to_owned(), "cni".to_owned())),
         ready: ready_since.is_some(),
         ready_since: ready_since.map(|second| Now::at(second).wall),

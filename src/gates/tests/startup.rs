@@ -169,12 +169,13 @@ fn a_reboot_rearms_once_and_old_readiness_does_not_count() {
 const REARMING: &str = "requires: [{daemonSet: kube-system/cni}], rearmOnReboot: true";
 
 #[test]
-fn with_no_reboot_any_readiness_opens_a_rearming_gate() {
+fn readiness_from_before_the_boot_does_not_open_a_rearming_gate_on_a_new_node() {
     let mut world = World::with(REARMING);
-    // As it looks once a clock that started behind has been set.
     world.boot.began = super::Now::at(90).wall;
     world.pods = Some(vec![cni_pod("cni", Some(50))]);
     world.taint(KEY, "NoSchedule");
+    assert!(world.is_tainted_after(10));
+    world.pods = Some(vec![cni_pod("cni", Some(world.seconds))]);
     assert!(!world.is_tainted_after(0));
 }
 

@@ -8,7 +8,7 @@ use crate::{
         RECORDS_PER_READ, read_backlog, source,
         testing::{Watched, append, eventually, has_open, log},
     },
-    model::{plan::LogSource, trigger::Trigger},
+    model::{plan::LogSource, record::Cursor, trigger::Trigger},
 };
 
 fn kernel_file() -> (TempDir, PathBuf, Log) {
@@ -25,7 +25,7 @@ fn a_failure_is_told_once_and_so_is_the_recovery() {
     watched.until(|watched| watched.failing);
     fs::create_dir(&path).unwrap();
     watched.until(|watched| watched.errors.len() == 2);
-    watched.follower.update(&log);
+    watched.follower.update(&log, &Review::default());
     watched.until(|watched| watched.errors.len() == 3);
     let shown = path.display();
     assert!(watched.errors[0].starts_with(&format!("cannot read {shown}: No such file")));
@@ -48,7 +48,7 @@ fn an_update_is_answered_and_changes_the_rules_without_a_repeat() {
     let mut watched = Watched::caught_up(&log, None, root.path());
     log.triggers = vec![Trigger::raising(&"new".into(), "other").unwrap()];
     let batches = watched.batches;
-    watched.follower.update(&log);
+    watched.follower.update(&log, &Review::default());
     watched.until(|watched| watched.batches > batches);
     append(&path, "6,3,3,-;fault\n6,4,4,-;other 2\n");
     watched.expect(&["fault", "other 2"]);

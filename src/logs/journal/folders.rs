@@ -22,7 +22,7 @@ pub fn stores(folder: Option<&Place>) -> Vec<Place> {
     let Some(folder) = folder else {
         return of_node;
     };
-    let (Place::Node(path) | Place::Agent(path)) = folder;
+    let path = folder.path();
     let root = path
         .ancestors()
         .nth(3)

@@ -4,7 +4,7 @@ use std::{fmt::Write, io, mem, time::Duration};
 
 use super::{Entry, Position, Reader};
 use crate::{
-    host::{self, Host, wait::Changes},
+    host::{self, Host, inotify::Subscription},
     logs::{Progress, RECORDS_PER_READ, Rest, Source, pipeline::Pipeline, tail},
     model::{
         plan::{JournalFilter, Place},
@@ -21,7 +21,7 @@ pub struct JournalLog {
     /// Tells the cursors of different boots apart.
     stream: u64,
     resume: Option<Position>,
-    changes: Changes,
+    changes: Subscription,
     watched: bool,
     /// Whether entries of the last refresh are left.
     reading: bool,
@@ -48,14 +48,14 @@ impl JournalLog {
             filter: filter.clone(),
             stream,
             resume,
-            changes: Changes::new(),
+            changes: Subscription::new(host),
             watched: false,
             reading: false,
         }
     }
 
     fn refresh(&mut self) -> io::Result<()> {
-        self.changes.take();
+        self.changes.clear();
         let before = self.reader.folders.clone();
         let refreshed = self.reader.refresh();
         // A change in a folder that was not yet watched has gone unheard.
@@ -140,6 +140,9 @@ impl Source for JournalLog {
                 return Ok(Progress::End);
             };
             self.feed(position, &entry, pipeline);
+            if !pipeline.has_room() {
+                break;
+            }
         }
         Ok(Progress::More)
     }

@@ -51,13 +51,16 @@ fn a_ring_overrun_is_a_counted_gap() {
     let (root, path, mut log) = file();
     log.triggers = vec![Trigger::raising(&"TaskHung".into(), "blocked for").unwrap()];
     let mut pipeline = Pipeline::new(&log, None, &Host::new(root.path()));
-    let mut sequence = KernelLog::new(&path, None).sequence;
+    let mut sequence = KernelLog::new(&Host::new(root.path()), &path, None).sequence;
     let mut stream = Stream::new(Ring(VecDeque::from([
         Ok("6,100,5000000,-;filler\n"),
         Err(Errno::EPIPE),
         Ok("3,9000,6000000,-;INFO: task worker:77 blocked for more than 120 seconds.\n"),
     ])));
-    let progress = stream.read(&mut |line| sequence.accept(line, &mut pipeline));
+    let progress = stream.read(&mut |line| {
+        sequence.accept(line, &mut pipeline);
+        true
+    });
     assert_eq!(progress.unwrap(), Progress::End);
     let batch = pipeline.take();
     assert_eq!((batch.matches.len(), batch.lost), (1, 8899));
@@ -151,7 +154,7 @@ fn writers_of_a_pipe_come_and_go_and_split_records_as_they_like() {
 fn a_pipe_that_was_hung_up_lets_its_reader_sleep() {
     let (root, path, log) = pipe();
     let mut pipeline = Pipeline::new(&log, None, &Host::new(root.path()));
-    let mut source = KernelLog::new(&path, None);
+    let mut source = KernelLog::new(&Host::new(root.path()), &path, None);
     source.read(&mut pipeline).unwrap();
     append(&path, "6,1,1,-;fault\n");
     let (_stop_handle, waiter) = stop_handle().unwrap();

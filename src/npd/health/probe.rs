@@ -56,7 +56,8 @@ pub async fn ask(flags: &Flags, unit: &Unit) -> Result<Answer> {
             .await
             .unwrap_or_else(late);
     }
-    match cri::version(socket, timeout.min(limit(flags.cri_timeout))).await {
+    let timeout = timeout.min(limit(flags.cri_timeout));
+    match cri::version(socket, timeout, &mut host::detached::Detached::default()).await {
         Ok(_) => Ok(Answer::Fine),
         Err(Failure::Unhealthy(cause)) => Ok(Answer::Failing(cause)),
         Err(Failure::CannotAsk(cause)) => bail!("{}: {cause}", socket.display()),

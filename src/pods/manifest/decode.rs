@@ -23,6 +23,8 @@ pub struct Decoder {
     minor: u32,
     warnings: Vec<String>,
     untold: usize,
+    /// Off where only the types are of interest.
+    pub keeps_lists: bool,
 }
 
 impl Decoder {
@@ -32,6 +34,7 @@ impl Decoder {
             minor,
             warnings: Vec::new(),
             untold: 0,
+            keeps_lists: true,
         }
     }
 
@@ -58,11 +61,9 @@ impl Decoder {
             (Shape::List(item), Value::List(items)) => {
                 let mut list = Vec::with_capacity(items.len());
                 for (index, node) in items.iter().enumerate() {
-                    list.push(self.decode(
-                        node,
-                        Shape::named(item),
-                        &path.then(Step::Index(index)),
-                    )?);
+                    let path = path.then(Step::Index(index));
+                    let value = self.decode(node, Shape::named(item), &path)?;
+                    list.extend(self.keeps_lists.then_some(value));
                 }
                 Ok(list.into())
             }

@@ -22,10 +22,10 @@ struct Stop {
     respelling: Option<(Range<usize>, String)>,
 }
 
-pub fn first_document(mut text: Cow<str>) -> Result<First, SyntaxError> {
+pub fn first_document(mut text: Cow<str>, max_values: usize) -> Result<First, SyntaxError> {
     let mut reread = 0;
     loop {
-        match read(&text) {
+        match read(&text, max_values) {
             Ok(first) => return Ok(first),
             Err(Stop {
                 respelling: Some((range, spelling)),
@@ -39,9 +39,9 @@ pub fn first_document(mut text: Cow<str>) -> Result<First, SyntaxError> {
     }
 }
 
-fn read(text: &str) -> Result<First, Stop> {
+fn read(text: &str, max_values: usize) -> Result<First, Stop> {
     let mut parser = yaml::parser(text);
-    let mut tree = Tree::new(Precedence::LastWritten);
+    let mut tree = Tree::new(Precedence::LastWritten, max_values);
     let mut watch = Watch {
         text,
         brackets: 0,
@@ -239,10 +239,7 @@ fn is_json_escape(escaped: &str) -> bool {
 
 fn stop(line: usize, cause: &str) -> Stop {
     Stop {
-        error: SyntaxError {
-            line,
-            cause: cause.to_owned(),
-        },
+        error: SyntaxError::new(line, cause),
         respelling: None,
     }
 }

@@ -20,10 +20,18 @@ use self::{
     schema::Shape,
     syntax::Document,
 };
-use crate::yaml::{Value, YamlNode};
+use crate::{
+    model::text::one_line_of,
+    yaml::{self, SyntaxError, Value, YamlNode},
+};
 
 /// The largest manifest that the kubelet reads.
 pub const MAX_BYTES: u64 = (10 << 20) - 1;
+/// A PodList of up to this many bytes may have this many values in all.
+const SMALL_LIST: (usize, usize) = (4 << 20, 300_000);
+const MAX_PODS: usize = 1000;
+/// A warning is kept for as long as its file is there.
+const MAX_CAUSE: usize = 500;
 /// Assumed where no Node says which kubelet it runs.
 pub const DEFAULT_KUBELET_MINOR: u32 = 34;
 
@@ -48,21 +56,38 @@ pub struct Accepted {
 pub struct Refusal {
     line: Option<usize>,
     cause: String,
+    /// Then nothing is known of the kubelet's verdict.
+    pub is_own_limit: bool,
 }
 
 impl Refusal {
-    fn at(line: usize, cause: &str) -> Self {
+    fn new(line: Option<usize>, cause: &str) -> Self {
         Self {
-            line: Some(line),
-            cause: cause.to_owned(),
+            line,
+            cause: one_line_of(cause, MAX_CAUSE),
+            is_own_limit: false,
         }
     }
 
+    fn at(line: usize, cause: &str) -> Self {
+        Self::new(Some(line), cause)
+    }
+
     fn whole(cause: &str) -> Self {
+        Self::new(None, cause)
+    }
+
+    /// `context` is said before the cause, unless that is a limit of ours.
+    fn of(error: &SyntaxError, context: &str) -> Self {
+        let context = if error.is_own_limit { "" } else { context };
         Self {
-            line: None,
-            cause: cause.to_owned(),
+            is_own_limit: error.is_own_limit,
+            ..Self::at(error.line, &format!("{context}{}", error.cause))
         }
+    }
+
+    fn past_limit(line: usize, limit: &str) -> Self {
+        Self::of(&SyntaxError::past_limit(line, limit), "")
     }
 }
 
@@ -78,8 +103,9 @@ impl fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 /// Judges a file of the manifest folder, which holds one Pod.
-pub fn judge_file(bytes: &[u8], kubelet: Kubelet) -> Result<Accepted, Refusal> {
-    let document = syntax::read(bytes)?;
+pub fn judge_file(bytes: impl AsRef<[u8]>, kubelet: Kubelet) -> Result<Accepted, Refusal> {
+    let document = syntax::read(bytes.as_ref(), yaml::MAX_VALUES)?;
+    drop(bytes);
     match kind(&document.root)? {
         "Pod" => judge_pod(&document, &document.root, &Path::default(), kubelet),
         _ => Err(wrong(&document.root, "kind", "must be Pod")),
@@ -87,36 +113,45 @@ pub fn judge_file(bytes: &[u8], kubelet: Kubelet) -> Result<Accepted, Refusal> {
 }
 
 /// Judges the answer from a manifest URL: a Pod, a PodList, or nothing at all, which means no pods.
-pub fn judge_body(bytes: &[u8], kubelet: Kubelet) -> Result<Vec<Accepted>, Refusal> {
-    if bytes.is_empty() {
-        return Ok(Vec::new());
-    }
-    let document = syntax::read(bytes)?;
+///
+/// Of each pod only what `keep` returns is kept, so that no two are held whole.
+pub fn judge_body<T>(
+    bytes: impl AsRef<[u8]>,
+    kubelet: Kubelet,
+    mut keep: impl FnMut(Accepted) -> T,
+) -> Result<Vec<T>, Refusal> {
+    let max_values = match bytes.as_ref().len() {
+        0 => return Ok(Vec::new()),
+        length if length <= SMALL_LIST.0 => SMALL_LIST.1,
+        _ => yaml::MAX_VALUES,
+    };
+    let document = syntax::read(bytes.as_ref(), max_values)?;
+    drop(bytes);
+    let mut judge = |node, path| judge_pod(&document, node, &path, kubelet).map(&mut keep);
     match kind(&document.root)? {
-        "Pod" => Ok(vec![judge_pod(
-            &document,
-            &document.root,
-            &Path::default(),
-            kubelet,
-        )?]),
-        "PodList" => judge_list(&document, kubelet),
+        "Pod" => Ok(vec![judge(&document.root, Path::default())?]),
+        "PodList" => {
+            let path = Path::default().then(Step::Key("items"));
+            let items = items(&document, kubelet)?.iter().enumerate();
+            (items.map(|(index, item)| judge(item, path.then(Step::Index(index))))).collect()
+        }
         _ => Err(wrong(&document.root, "kind", "must be Pod or PodList")),
     }
 }
 
-fn judge_list(document: &Document, kubelet: Kubelet) -> Result<Vec<Accepted>, Refusal> {
+/// As in the kubelet, a wrong type anywhere in a PodList comes before any pod's validation.
+fn items<'a>(document: &'a Document, kubelet: Kubelet) -> Result<&'a [YamlNode], Refusal> {
     let root = &document.root;
-    Decoder::new(document.syntax, kubelet.minor).decode(
-        root,
-        Shape::Struct("PodList"),
-        &Path::default(),
-    )?;
+    let mut decoder = Decoder::new(document.syntax, kubelet.minor);
+    decoder.keeps_lists = false;
+    decoder.decode(root, Shape::Struct("PodList"), &Path::default())?;
     let Some(Value::List(items)) = root.get("items").map(|items| &items.value) else {
-        return Ok(Vec::new());
+        return Ok(&[]);
     };
-    let path = Path::default().then(Step::Key("items"));
-    let judge = |(index, item)| judge_pod(document, item, &path.then(Step::Index(index)), kubelet);
-    items.iter().enumerate().map(judge).collect()
+    match items.get(MAX_PODS) {
+        Some(item) => Err(Refusal::past_limit(item.line, &format!("{MAX_PODS} pods"))),
+        None => Ok(items),
+    }
 }
 
 fn judge_pod(
@@ -125,6 +160,10 @@ fn judge_pod(
     path: &Path,
     kubelet: Kubelet,
 ) -> Result<Accepted, Refusal> {
+    if node.values() > yaml::MAX_VALUES {
+        let limit = format!("{} values in a pod", yaml::MAX_VALUES);
+        return Err(Refusal::past_limit(node.line, &limit));
+    }
     let mut decoder = Decoder::new(document.syntax, kubelet.minor);
     let pod = decoder.decode(node, Shape::Struct("Pod"), path)?;
     rules::check(&pod, kubelet).map_err(|flaw| {

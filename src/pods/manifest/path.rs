@@ -50,9 +50,6 @@ impl<'a> Path<'a> {
             };
         }
         let field = field.strip_prefix('.').unwrap_or("the manifest");
-        Refusal {
-            line,
-            cause: format!("{field} {what}"),
-        }
+        Refusal::new(line, &format!("{field} {what}"))
     }
 }

@@ -3,7 +3,7 @@
 use granit_parser::{Event, ScalarStyle, StructureStyle};
 
 use super::{MAX_BYTES, Refusal, dialect, scalar::Scalar};
-use crate::yaml::{SyntaxError, Tree, Value, YamlNode};
+use crate::yaml::{self, Precedence, SyntaxError, Tree, Value, YamlNode};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
@@ -18,15 +18,21 @@ pub struct Document {
     pub ignored: Option<usize>,
 }
 
-pub fn read(bytes: &[u8]) -> Result<Document, Refusal> {
+pub fn read(bytes: &[u8], max_values: usize) -> Result<Document, Refusal> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Refusal::whole("the manifest must be smaller than 10 MiB"));
     }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     // The kubelet looks at the bytes, so JSON behind a byte-order mark is YAML to it.
-    if bytes.trim_ascii_start().starts_with(b"{") {
+    let is_json = bytes.trim_ascii_start().starts_with(b"{");
+    // Each byte that is not UTF-8 becomes three.
+    let broken = bytes.utf8_chunks().filter(|it| !it.invalid().is_empty());
+    if is_json && bytes.len() + 2 * broken.count() > yaml::MAX_TEXT {
+        return Err(Refusal::past_limit(1, "10 MiB of text, as UTF-8"));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_json {
         return Ok(Document {
-            root: json(&text)?,
+            root: json(&text, max_values)?,
             syntax: Syntax::Json,
             ignored: None,
         });
@@ -37,8 +43,8 @@ pub fn read(bytes: &[u8]) -> Result<Document, Refusal> {
             "not valid YAML: a control character, or text that is not UTF-8",
         ));
     }
-    let (root, ignored) = dialect::first_document(text)
-        .map_err(|error| Refusal::at(error.line, &format!("not valid YAML: {}", error.cause)))?
+    let (root, ignored) = dialect::first_document(text, max_values)
+        .map_err(|error| Refusal::of(&error, "not valid YAML: "))?
         .ok_or_else(|| Refusal::whole("the manifest is empty"))?;
     fits_json(&root)?;
     Ok(Document {
@@ -76,7 +82,7 @@ fn fits_json(node: &YamlNode) -> Result<(), Refusal> {
 }
 
 /// `serde_json` judges the syntax but tells no lines, so the text that it passed is then cut into tokens here.
-fn json(text: &str) -> Result<YamlNode, Refusal> {
+fn json(text: &str, max_values: usize) -> Result<YamlNode, Refusal> {
     if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(text) {
         let cause =
             format!("not valid JSON, which a manifest that starts with '{{' must be: {error}");
@@ -85,8 +91,8 @@ fn json(text: &str) -> Result<YamlNode, Refusal> {
             cause.split(" at line ").next().unwrap_or_default(),
         ));
     }
-    let refuse = |error: SyntaxError| Refusal::at(error.line, &error.cause);
-    let (mut tree, mut line, mut rest) = (Tree::default(), 1, text);
+    let refuse = |error: SyntaxError| Refusal::of(&error, "");
+    let (mut tree, mut line, mut rest) = (Tree::new(Precedence::OwnKeys, max_values), 1, text);
     while let Some(first) = rest.chars().next() {
         let length = match first {
             '"' => string_length(rest),

@@ -67,7 +67,7 @@ fn files_get_the_real_kubelets_verdicts() {
         serde_json::from_slice(&data("manifests.accepted.json")).unwrap();
     assert!(verdicts.len() >= 36);
     for (name, accepted) in verdicts {
-        let verdict = judge_file(&data(&format!("manifests/{name}")), KUBELET);
+        let verdict = judge_file(data(&format!("manifests/{name}")), KUBELET);
         assert_eq!(verdict.is_ok(), accepted, "{name}: {verdict:?}");
     }
 }
@@ -100,7 +100,7 @@ fn control_plane_manifests_are_accepted_without_warnings() {
     ] {
         for minor in 30..40 {
             let verdict = judge_file(
-                &data(&format!("manifests/more/{name}.yaml")),
+                data(&format!("manifests/more/{name}.yaml")),
                 Kubelet { minor, ..KUBELET },
             );
             assert_eq!(
@@ -304,7 +304,7 @@ fn a_body_holds_a_pod_a_list_or_nothing() {
     let item = |name| json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
     let list = |kind, items| json!({"apiVersion": "v1", "kind": kind, "items": items}).to_string();
     let count = |body: &str| {
-        judge_body(body.as_bytes(), KUBELET)
+        judge_body(body, KUBELET, drop)
             .map(|pods| pods.len())
             .map_err(|why| why.to_string())
     };
@@ -347,7 +347,10 @@ fn alias_bombs_and_deep_nesting_are_refused() {
         .collect();
     assert!(cause(&format!("{HEAD}a0: &a0 x\n{}", levels.concat())).contains("aliases expanded"));
     let deep = format!("{{\"a\": {}{}}}", "[".repeat(100_000), "]".repeat(100_000));
-    assert_eq!(cause(&deep), "line 1: nested more than 100 levels deep");
+    assert_eq!(
+        cause(&deep),
+        "line 1: passes nodevigil's limit of 100 levels of nesting"
+    );
 }
 
 fn seeded() -> ProptestConfig {
@@ -374,7 +377,7 @@ proptest! {
             let at = at.index(bytes.len() + 1);
             bytes.splice(at..bytes.len().min(at + length), text.bytes());
         }
-        for Accepted { mut pod, .. } in judge_body(&bytes, KUBELET).unwrap_or_default() {
+        for Accepted { mut pod, .. } in judge_body(&bytes, KUBELET, |it| it).unwrap_or_default() {
             (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
             let again = judge_file(pod.to_string().as_bytes(), KUBELET);
             prop_assert_eq!(again, Ok(Accepted { pod, warnings: Vec::new() }));

@@ -86,7 +86,7 @@ pub fn verdicts(
     let verdict = |(name, content): (&String, &Content)| {
         let cause = match content {
             Content::Unreadable(cause) => return Err(io::Error::other(format!("{name}: {cause}"))),
-            Content::Refused(cause) => Some(format!("{name}: {cause}")),
+            Content::Refused(cause) | Content::PastLimit(cause) => Some(format!("{name}: {cause}")),
             Content::Pod(_) | Content::Unsettled => None,
         };
         let read = reader.files.iter().find(|(path, _)| path.ends_with(name));

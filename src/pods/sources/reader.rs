@@ -160,7 +160,7 @@ impl Reader {
             (Some(known), _) if known.bytes_hash == bytes_hash => {
                 ((known.content, known.warnings), known.first_seen)
             }
-            (_, Some(bytes)) => (self.judge.file(path, &bytes), Instant::now()),
+            (_, Some(bytes)) => (self.judge.file(path, bytes), Instant::now()),
             (_, None) => {
                 let refused = Content::Refused("the file must be smaller than 10 MiB".to_owned());
                 ((refused, Vec::new()), Instant::now())

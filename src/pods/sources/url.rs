@@ -2,17 +2,15 @@
 
 use std::time::Duration;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{
     HeaderMap, HeaderValue, StatusCode, Uri,
     header::{AUTHORIZATION, COOKIE, HOST, LOCATION, WWW_AUTHENTICATE},
 };
-use percent_encoding::percent_decode_str;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Timing, judge::Judge};
 use crate::{
-    host::{self, Host, detached::Detached},
+    host::{self, Host, detached::Detached, http::basic_authentication},
     model::{
         input::{Input, Inputs},
         pod::{Fetch, PodInput},
@@ -62,7 +60,8 @@ impl Endpoint {
     }
 
     async fn get_through_redirects(&self, host: &Host) -> Result<bytes::Bytes, String> {
-        let limit = usize::try_from(MAX_BYTES).unwrap_or(usize::MAX);
+        // One byte more, by which a body that is too large is refused.
+        let limit = usize::try_from(MAX_BYTES + 1).unwrap_or(usize::MAX);
         let mut at = self.clone();
         for _ in 0..MAX_REQUESTS {
             let reply = host::http::get(host, &at.url, &at.headers, TIMEOUT, limit).await;
@@ -94,22 +93,12 @@ impl Endpoint {
     }
 }
 
-fn basic_authentication(user: &str) -> Option<HeaderValue> {
-    let mut plain: Vec<_> = percent_decode_str(user).collect();
-    if !user.contains(':') {
-        plain.push(b':');
-    }
-    format!("Basic {}", BASE64_STANDARD.encode(plain))
-        .parse()
-        .ok()
-}
-
 /// One request, for a command that looks once.
 pub async fn fetch_once(host: &Host, endpoint: Result<Endpoint, String>, judge: &Judge) -> Fetch {
     let fetched = async {
         let endpoint = endpoint?;
         Ok(judge
-            .body(&endpoint.url.to_string(), &endpoint.get(host).await?)
+            .body(&endpoint.url.to_string(), endpoint.get(host).await?)
             .0)
     };
     fetched.await.unwrap_or_else(Fetch::Failed)
@@ -145,7 +134,7 @@ pub async fn follow(
                 Ok(body) => {
                     // A large body takes long enough to hold up everything else.
                     let (judge, url) = (judge.clone(), endpoint.url.to_string());
-                    let judged = judging.run(TIMEOUT, move || judge.body(&url, &body)).await;
+                    let judged = judging.run(TIMEOUT, move || judge.body(&url, body)).await;
                     judged.unwrap_or_else(|error| {
                         last = None;
                         let cause = format!("cannot judge the manifest URL's answer: {error}");
@@ -155,9 +144,9 @@ pub async fn follow(
                 Err(cause) => (Fetch::Failed(cause), Vec::new()),
             };
             match &fetch {
-                Fetch::Pods(_) => {}
+                Fetch::Pods(_) | Fetch::PastLimit(_) => {}
                 Fetch::Refused(_) => tokio::time::sleep(timing.doubt()).await,
-                Fetch::Failed(cause) => tracing::warn!("{}", one_line(cause)),
+                Fetch::Failed(cause) => tracing::warn!(source = "http", "{}", one_line(cause)),
             }
             if send(fetch).await.is_err() {
                 return;

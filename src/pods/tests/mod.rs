@@ -14,7 +14,7 @@ const FOLDER: &str = "/etc/kubernetes/manifests";
 
 fn content(name: &str, text: &str) -> Content {
     let path = Path::new(FOLDER).join(name);
-    Judge::new(NODE, None).file(&path, text.as_bytes()).0
+    Judge::new(NODE, None).file(&path, text.into()).0
 }
 
 fn scan(listing: Listing) -> Scan {

@@ -266,7 +266,8 @@ fn a_condition_is_never_healthy_before_its_backlog_is_read() {
 fn a_failing_log_turns_only_its_healthy_conditions_unknown() {
     let mut run = Run::new(&pool(""));
     run.log("pool empty");
-    run.problems.log_failed("kernel", "no such device", run.now);
+    run.problems
+        .log_failed("kernel", 0, "no such device", run.now);
     let blind = run.condition("KernelDeadlock");
     assert_eq!((blind.status, &*blind.message), (Unknown, "no such device"));
     assert_eq!(

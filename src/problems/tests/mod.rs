@@ -14,7 +14,7 @@ use crate::{
         event::Event,
         finding::{Attribution, Finding, Verdict},
         input::LogBatch,
-        record::{Arrival, LogPosition, Record},
+        record::{Arrival, Cursor, LogPosition, Record},
     },
     pods::Pods,
 };
@@ -34,7 +34,11 @@ fn plan(config: &str) -> Plan {
 
 fn boot(id: &str) -> Boot {
     let (id, began) = (id.to_owned(), Now::at(0).wall);
-    Boot { id, began }
+    Boot {
+        id,
+        began,
+        ..Boot::default()
+    }
 }
 
 /// One run of an agent, with the clock in the test's hands.
@@ -108,12 +112,16 @@ impl Run {
     }
 
     fn catch_up(&mut self) {
-        let batch = LogBatch {
-            log: "kernel".into(),
-            caught_up: true,
-            ..LogBatch::default()
-        };
-        self.problems.take_batch(&batch, &Pods::default(), self.now);
+        let review = self.problems.logs["kernel"].assignment.review.id;
+        for review in [Some(review), None] {
+            let batch = LogBatch {
+                log: "kernel".into(),
+                caught_up: true,
+                review,
+                ..LogBatch::default()
+            };
+            self.problems.take_batch(&batch, &Pods::default(), self.now);
+        }
         self.publish();
     }
 

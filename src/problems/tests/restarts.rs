@@ -104,7 +104,14 @@ fn a_saved_cursor_overrides_lookback() {
     run.log("harmless");
     run.wait(3600);
     let mut run = run.restarted(&pool(""));
-    assert_eq!(run.problems.logs["kernel"].cursor.unwrap().position, 1);
+    assert_eq!(
+        run.problems.logs["kernel"]
+            .assignment
+            .cursor
+            .unwrap()
+            .position,
+        1
+    );
     run.backlog(3000, "pool empty");
     assert_eq!(run.reasons(), ["Empty"]);
 }
@@ -134,7 +141,7 @@ fn a_new_boot_starts_clean_but_for_what_a_reboot_does_not_clear() {
     }
     let kept = ["Pool", "HardwareProblem"].map(|kind| run.condition(kind));
     let mut run = run.rebooted(&config);
-    assert_eq!(run.problems.logs["kernel"].cursor, None);
+    assert_eq!(run.problems.logs["kernel"].assignment.cursor, None);
     run.catch_up();
     assert_eq!(run.status("ReadonlyFilesystem"), Some(False));
     assert_eq!(kept.each_ref().map(|old| run.condition(&old.kind)), kept);
@@ -307,7 +314,14 @@ fn a_state_file_of_version_1_is_read_and_written_as_ever() {
     let mut run = Run::start(&config, "first", Some(saved), Now::at(1010));
     assert_eq!(run.reasons(), ["Empty", "FilesystemIsReadOnly", "Slow"]);
     assert_eq!(run.problems.rechecks().count(), 1);
-    assert_eq!(run.problems.logs["kernel"].cursor.unwrap().position, 2);
+    assert_eq!(
+        run.problems.logs["kernel"]
+            .assignment
+            .cursor
+            .unwrap()
+            .position,
+        2
+    );
     // The first record keeps its event's name and adds to its count, and the incident is still open.
     run.log("pool empty");
     run.log(READ_ONLY);

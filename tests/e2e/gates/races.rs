@@ -205,3 +205,18 @@ fn a_second_writer_in_a_tight_loop_loses_nothing_in_200_rounds() {
         rounds.unwrap();
     });
 }
+
+#[test]
+fn a_fight_over_the_taint_is_slowed_down_and_told_and_the_taint_goes_at_its_end() {
+    let node = super::tainted_node();
+    node.set_condition("Signal", "True");
+    let _agent = Agent::new(&node, &gate(&format!("stableFor: 0s, {SIGNAL}"))).started();
+    let mut rounds = 0;
+    while node.events("GateContested").is_empty() {
+        node.wait_for_no_taint(TAINT);
+        node.taint(TAINT);
+        rounds += 1;
+        assert!(rounds < 8, "the agent does not back off");
+    }
+    node.wait_for_no_taint(TAINT);
+}

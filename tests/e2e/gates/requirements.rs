@@ -1,7 +1,7 @@
 //! Each kind of requirement holds the taint, says why, and lets it go.
 
 use super::{CLOSED, TAINT, assert_held, gate, register_drivers, tainted_node, wait_for_words};
-use crate::support::{Agent, Node, json, nodevigil, run, text};
+use crate::support::{Agent, Node, json, nodevigil, run, serve_bytes, text};
 
 const HINT: &str = "its DaemonSet has to tolerate the taint";
 
@@ -230,4 +230,26 @@ fn an_agent_that_is_out_of_descriptors_taints_no_healthy_node() {
     agent.limit_descriptors(1024);
     wait_for_requirement(&agent, "met", "200");
     assert!(!agent.log().contains("GateClosed") && !node.has_taint(TAINT));
+}
+
+#[test]
+fn any_success_meets_an_http_requirement_whatever_its_body() {
+    for (length, sent) in [(2 << 20, 2 << 20), (100, 1)] {
+        let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {length}\r\n\r\n");
+        let url = serve_bytes([head.into_bytes(), vec![b'x'; sent]].concat());
+        let (node, _agent) = waiting_for(&format!("{{http: '{url}'}}"));
+        node.wait_for_no_taint(TAINT);
+    }
+}
+
+#[test]
+fn a_glob_over_links_in_a_circle_ends_at_its_limit() {
+    let (node, agent) = waiting_for("{file: /loop/*/*/*/*/*/*/ready}");
+    agent.host.write("/loop/.keep", "");
+    for n in 0..30 {
+        std::os::unix::fs::symlink(".", agent.host.path(&format!("/loop/{n}"))).unwrap();
+    }
+    wait_for_requirement(&agent, "unknown", "nodevigil's limit of 5000 names matched");
+    agent.host.write("/loop/ready", "");
+    node.wait_for_no_taint(TAINT);
 }

@@ -12,11 +12,27 @@ struct Fleet {
     agents: Vec<Agent>,
 }
 
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/nodevigil/leases";
+
+fn config(name: &str, key: &str, cap: &str) -> String {
+    format!("gates:\n- {{name: {name}, taint: {{key: {key}}}, {CONTINUOUS}, {SIGNAL}, {cap}}}")
+}
+
 impl Fleet {
+    fn fail(&self, at: usize) {
+        self.nodes[at].set_condition("Signal", "False");
+    }
+
+    /// Waits until that node has been refused, and has looked again.
+    #[track_caller]
+    fn assert_waits(&self, at: usize) {
+        self.nodes[at].wait_for_event("GateOutOfSlots");
+        self.wait_for_look(at);
+        assert!(!self.nodes[at].has_taint(self.gate));
+    }
+
     fn new(gate: &'static str, size: usize, cap: &str) -> Self {
-        let config = format!(
-            "gates:\n- {{name: {gate}, taint: {{key: {gate}}}, {CONTINUOUS}, {SIGNAL}, {cap}}}"
-        );
+        let config = config(gate, gate, cap);
         let nodes: Vec<_> = (0..size).map(|_| Node::new()).collect();
         let mut agents: Vec<_> = nodes.iter().map(|node| Agent::new(node, &config)).collect();
         for (node, agent) in nodes.iter().zip(&mut agents) {
@@ -44,9 +60,8 @@ impl Fleet {
     }
 
     fn holders(&self) -> Vec<String> {
-        let path = "/apis/coordination.k8s.io/v1/namespaces/nodevigil/leases";
         let leases = Cluster::shared().api.list(&format!(
-            "{path}?labelSelector=nodevigil.io/gate={}",
+            "{LEASES}?labelSelector=nodevigil.io/gate={}",
             self.gate
         ));
         let holders = leases
@@ -186,6 +201,7 @@ fn a_slot_that_was_freed_in_the_future_rests_for_one_cooldown() {
     let path = "/apis/coordination.k8s.io/v1/namespaces/nodevigil/leases/nodevigil-future-0";
     let freed =
         json!({"spec": {"holderIdentity": null, "renewTime": "2100-01-01T00:00:00.000000Z"}});
+    fleet.nodes[0].untaint("future");
     Cluster::shared().api.patch(path, &freed);
     fleet.nodes[1].wait_for_taint("future");
 }
@@ -212,4 +228,55 @@ fn a_node_whose_clock_is_ahead_or_behind_times_a_slot_by_the_api_servers_clock()
         node.set_condition("Signal", "False");
         node.wait_for_event("GateOutOfSlots");
     }
+}
+
+#[test]
+fn deleting_the_leases_frees_no_slot_even_of_a_dead_agent() {
+    let mut fleet = Fleet::new("purged", 2, "maxNodes: 1, cooldown: 0s");
+    fleet.fail(0);
+    fleet.nodes[0].wait_for_taint("purged");
+    fleet.agents[0].kill();
+    (Cluster::shared().api).delete(&format!("{LEASES}?labelSelector=nodevigil.io/gate=purged"));
+    fleet.fail(1);
+    fleet.assert_waits(1);
+    fleet.nodes[0].set_condition("Signal", "True");
+    fleet.agents[0].start();
+    fleet.nodes[1].wait_for_taint("purged");
+}
+
+#[test]
+fn a_cap_that_comes_down_from_unlimited_counts_the_nodes_that_are_tainted() {
+    let fleet = Fleet::new("lowered", 4, "maxNodes: unlimited");
+    for at in 0..3 {
+        fleet.fail(at);
+        fleet.nodes[at].wait_for_taint("lowered");
+    }
+    for agent in &fleet.agents {
+        agent.write_config(&config("lowered", "lowered", "maxNodes: 2, cooldown: 0s"));
+        agent.wait_for_log("reloaded the config");
+    }
+    wait_until("both slots to be held", || fleet.holders().len() == 2);
+    let holder = fleet.holders().remove(0);
+    let (repaired, mut rest): (Vec<_>, Vec<_>) =
+        fleet.nodes[..3].iter().partition(|it| it.name == holder);
+    repaired[0].set_condition("Signal", "True");
+    repaired[0].wait_for_no_taint("lowered");
+    fleet.fail(3);
+    fleet.assert_waits(3);
+    rest.remove(0).set_condition("Signal", "True");
+    fleet.nodes[3].wait_for_taint("lowered");
+}
+
+#[test]
+fn a_gate_that_is_renamed_keeps_its_cap() {
+    let fleet = Fleet::with_one_waiting("renamed", "0s");
+    for at in [1, 0] {
+        fleet.agents[at].write_config(&config("newname", "renamed", "maxNodes: 1, cooldown: 0s"));
+        fleet.agents[at].wait_for_log("reloaded the config");
+        wait_for_words(&fleet.nodes[1], "GateNewnameClosed", "NoSlot");
+        fleet.assert_waits(1);
+    }
+    assert!(fleet.nodes[0].has_taint("renamed"));
+    fleet.nodes[0].set_condition("Signal", "True");
+    fleet.nodes[1].wait_for_taint("renamed");
 }

@@ -129,7 +129,12 @@ async fn a_body_of_ten_mebibytes_changes_no_pod() {
     let (_node, server, mut agent) = polling("").await;
     server.answer(200, &" ".repeat(usize::try_from(MAX_BYTES).unwrap() + 1));
     agent.until(|tracker| error(tracker).is_some()).await;
-    assert!(error(&agent.tracker).unwrap().contains("limit"));
+    assert!(
+        error(&agent.tracker)
+            .unwrap()
+            .contains("smaller than 10 MiB")
+    );
+    assert_eq!(agent.tracker.raised(), ["ManifestRefused /url"]);
     agent.expect(&NOTHING).await;
 }
 
