@@ -34,13 +34,7 @@ pub fn parse(parser: &str, bytes: &[u8], scratch: &Path) {
     let (first_line, rest) = text.split_once('\n').unwrap_or((&text, ""));
     match parser {
         "kernel" => {
-            let mut matcher = Matcher::new(
-                &crate::plan::of_text("{}")
-                    .expect("the defaults load")
-                    .logs
-                    .remove(0)
-                    .triggers,
-            );
+            let mut matcher = kernel_matcher("{}");
             let (mut log, mut found) = (SavedLog::new(bytes), Vec::new());
             while let Ok(Some((_, record))) = log.next_line() {
                 matcher.feed(&record, &mut found);
@@ -102,15 +96,14 @@ fn feed(matcher: &mut Matcher, record: &str) -> usize {
     found.len()
 }
 
-/// Runs the built-in rules on each kernel record that it is given, and counts the findings.
-pub fn matcher() -> impl FnMut(&str) -> usize {
-    let mut matcher = Matcher::new(
-        &crate::plan::of_text("{}")
-            .expect("the defaults load")
-            .logs
-            .remove(0)
-            .triggers,
-    );
+fn kernel_matcher(config: &str) -> Matcher {
+    let plan = crate::plan::of_text(config).expect("the config is sound");
+    Matcher::new(&plan.logs[0].triggers)
+}
+
+/// Runs a config's rules on each kernel record that it is given, and counts the findings.
+pub fn matcher(config: &str) -> impl FnMut(&str) -> usize + use<> {
+    let mut matcher = kernel_matcher(config);
     move |record| feed(&mut matcher, record)
 }
 

@@ -9,6 +9,7 @@ use std::{
 use crate::{
     gates::{Facts, Gates},
     model::{
+        budget::Budget,
         change::Change,
         condition::{Condition, Status},
         event::Notice,
@@ -30,6 +31,8 @@ const START_WAIT: Duration = Duration::from_secs(2);
 const KUBELET_RULE: &str = "check/KubeletUnhealthy";
 const MAX_DEFERRED: usize = 64;
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// Each save is of the whole state, so conditions that flap wait for the interval like all else.
+const EARLY_SAVES: Budget = Budget::new(20, SAVE_INTERVAL);
 
 /// What stays the same for the agent's whole life.
 #[derive(Clone, Debug)]
@@ -60,6 +63,7 @@ pub struct State {
     pub seen_this_boot: BTreeSet<String>,
     saved_mirrors: MirrorMemory,
     next_save: Duration,
+    early_saves: Budget,
     phase: Phase,
 }
 
@@ -141,6 +145,7 @@ impl State {
             has_adopted: false,
             cleared: None,
             next_save: now.uptime,
+            early_saves: EARLY_SAVES,
             phase: Phase::Running,
             plan,
         };
@@ -484,9 +489,9 @@ impl State {
     /// What to save now, if anything. Only a condition's change is saved at once.
     pub fn take_save(&mut self, now: Now) -> Option<Saved> {
         let unsaved = self.problems.unsaved;
-        let waits = unsaved == Unsaved::Progress
-            && now.uptime < self.next_save
-            && self.phase == Phase::Running;
+        let waits = now.uptime < self.next_save
+            && self.phase == Phase::Running
+            && !(unsaved == Unsaved::Condition && self.early_saves.take(now.uptime));
         if unsaved == Unsaved::Nothing || waits {
             return None;
         }

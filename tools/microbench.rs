@@ -17,10 +17,28 @@ fn matcher(criterion: &mut Criterion) {
         ),
     ] {
         let records: Vec<_> = log.lines().filter(|line| !line.starts_with(' ')).collect();
-        let mut feed = internals::matcher();
+        let mut feed = internals::matcher("{}");
         group.throughput(Throughput::Elements(records.len() as u64));
         group.bench_function(name, |bench| {
             bench.iter(|| records.iter().copied().map(&mut feed).sum::<usize>());
+        });
+    }
+    for count in [10, 100, 1000] {
+        let rule = |n| json!({"reason": "R", "pattern": format!("word{n} .* other{n} failed")});
+        let rules: Value = (0..count).map(rule).collect();
+        let config = json!({"logs": [{"name": "l", "kernel": true, "rules": rules}]});
+        let mut feed = internals::matcher(&config.to_string());
+        let record = |n| {
+            format!(
+                "6,1,1,-;word{} and word{} went on, and all was well",
+                n % count,
+                n * 7 % count
+            )
+        };
+        let records: Vec<_> = (0..1000).map(record).collect();
+        group.throughput(Throughput::Elements(1000));
+        group.bench_function(format!("{count} rules"), |bench| {
+            bench.iter(|| records.iter().map(|it| feed(it)).sum::<usize>());
         });
     }
 }

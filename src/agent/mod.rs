@@ -188,7 +188,7 @@ impl Agent {
         let now = host::now();
         self.state.step(input, now);
         if let Some(saved) = self.state.take_save(now) {
-            self.saver.save(&saved);
+            self.saver.save(saved);
         }
         self.saver
             .keep_config(&self.state.plan.settings.config_text);

@@ -111,8 +111,8 @@ pub struct Saver {
 
 #[derive(Clone, Default)]
 struct Snapshot {
-    /// Each is empty until there is one.
-    json: Arc<Vec<u8>>,
+    saved: Option<Arc<Saved>>,
+    /// Empty until there is one.
     config: Arc<str>,
 }
 
@@ -156,14 +156,9 @@ impl Saver {
         })
     }
 
-    pub fn save(&self, saved: &Saved) {
-        match serde_json::to_vec(saved) {
-            Ok(json) => {
-                host::lock(&self.latest).json = json.into();
-                let _ = self.changed.try_send(());
-            }
-            Err(error) => tracing::warn!("cannot encode the state: {error}"),
-        }
+    pub fn save(&self, saved: Saved) {
+        host::lock(&self.latest).saved = Some(saved.into());
+        let _ = self.changed.try_send(());
     }
 
     /// Keeps the text of the config in use, for a start that finds the file refused.
@@ -186,11 +181,11 @@ impl Saver {
 /// `kept` is the config that was written last.
 fn write(folder: &mut StateFolder, snapshot: &Snapshot, kept: &mut Arc<str>) -> io::Result<()> {
     folder.hold()?;
-    if !snapshot.json.is_empty() {
-        folder.replace(NAME, &snapshot.json)?;
+    if let Some(saved) = &snapshot.saved {
+        folder.replace(NAME, |file| Ok(serde_json::to_writer(file, saved)?))?;
     }
     if !snapshot.config.is_empty() && snapshot.config != *kept {
-        folder.replace(CONFIG, snapshot.config.as_bytes())?;
+        folder.replace(CONFIG, |file| file.write_all(snapshot.config.as_bytes()))?;
         *kept = snapshot.config.clone();
     }
     Ok(())

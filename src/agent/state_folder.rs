@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io::{self, Write},
+    io::{self, BufWriter, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::PathBuf,
 };
@@ -45,13 +45,18 @@ impl StateFolder {
     }
 
     /// The new file is on the disk before it replaces the old one, so a loss of power leaves one of the two.
-    pub fn replace(&self, name: &str, content: &[u8]) -> io::Result<()> {
+    pub fn replace(
+        &self,
+        name: &str,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
         let draft = self.path.join(name).with_added_extension("new");
         // An old draft could have another mode or owner, or be open in another process.
         let _ = fs::remove_file(&draft);
-        let mut file = (File::options().write(true).create_new(true).mode(PRIVATE)).open(&draft)?;
-        file.write_all(content)?;
-        file.sync_all()?;
+        let file = (File::options().write(true).create_new(true).mode(PRIVATE)).open(&draft)?;
+        let mut buffered = BufWriter::new(file);
+        write(&mut buffered)?;
+        buffered.into_inner()?.sync_all()?;
         fs::rename(draft, self.path.join(name))?;
         File::open(&self.path)?.sync_all()
     }

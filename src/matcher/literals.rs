@@ -1,33 +1,47 @@
 //! The texts without which a pattern cannot match.
 
+use std::cmp::Reverse;
+
 use regex_syntax::hir::{Class, Hir, HirKind};
 
 /// More of a text would hardly spare a pattern another line.
 const LONGEST: usize = 24;
+/// Fewer bytes are in most lines, and are sought only for a pattern that has no more.
+const SHORTEST: usize = 3;
 const MAX_CHOICES: usize = 64;
+const MAX_REQUIRED: usize = 3;
 
-/// Every match holds one of these, in upper or lower case. Nothing if there are no such texts.
-pub fn required(hir: &Hir) -> Option<Vec<Vec<u8>>> {
-    match hir.kind() {
+/// A match holds one of these, in upper or lower case.
+pub type Choices = Vec<Vec<u8>>;
+
+/// All that every match holds, the rarest first by the look of it.
+pub fn required(hir: &Hir) -> Vec<Choices> {
+    let mut all = match hir.kind() {
         HirKind::Capture(group) => required(&group.sub),
         HirKind::Repetition(repeat) if repeat.min > 0 => required(&repeat.sub),
         HirKind::Alternation(branches) => {
-            let choices: Vec<_> = branches.iter().map(required).collect::<Option<_>>()?;
-            Some(choices.concat()).filter(|choices| choices.len() <= MAX_CHOICES)
+            let rarest = branches.iter().map(|it| required(it).into_iter().next());
+            let choices = rarest.collect::<Option<Vec<_>>>().map(|it| it.concat());
+            Vec::from_iter(choices.filter(|choices| choices.len() <= MAX_CHOICES))
         }
         HirKind::Concat(parts) => {
             let runs = parts.chunk_by(|one, next| text(one).is_some() && text(next).is_some());
-            let candidates = runs.filter_map(|run| match run {
+            let of_run = |run: &[Hir]| match run {
                 [single] => required(single),
-                _ => Some(only(run.iter().filter_map(text).flatten().collect())),
-            });
-            candidates.max_by_key(|choices| choices.iter().map(Vec::len).min())
+                _ => vec![only(run.iter().filter_map(text).flatten().collect())],
+            };
+            runs.flat_map(of_run).collect()
         }
-        _ => text(hir).map(only),
-    }
+        _ => Vec::from_iter(text(hir).map(only)),
+    };
+    let shortest = |choices: &Choices| choices.iter().map(Vec::len).min().unwrap_or(0);
+    all.sort_by_key(|choices| Reverse(shortest(choices)));
+    let telling = all.iter().filter(|it| shortest(it) >= SHORTEST).count();
+    all.truncate(telling.clamp(1, MAX_REQUIRED));
+    all
 }
 
-fn only(mut text: Vec<u8>) -> Vec<Vec<u8>> {
+fn only(mut text: Vec<u8>) -> Choices {
     text.truncate(LONGEST);
     vec![text]
 }

@@ -159,7 +159,7 @@ fn finding(trigger: &Trigger, text: &str) -> Finding {
     // No message keeps more, and one line can match many rules.
     let text = match text.trim() {
         long if long.len() > MAX_MESSAGE => {
-            format!("{}...", &long[..long.ceil_char_boundary(MAX_MESSAGE)])
+            [&long[..long.ceil_char_boundary(MAX_MESSAGE)], "..."].concat()
         }
         padded if text.len() > MAX_MESSAGE => padded.to_owned(),
         _ => text.to_owned(),

@@ -15,33 +15,44 @@ use regex_automata::{
 use super::literals;
 use crate::model::{alphabet::Alphabet, pattern::Pattern, trigger::Trigger};
 
-/// What the automata of one set may learn, in bytes, besides half of their own size.
+/// What the automata of one set may learn, in bytes: in any case, for each pattern, and at most.
 const SPARE_CACHE: usize = 64 << 10;
+const CACHE_EACH: usize = 5 << 10;
+const MAX_CACHE: usize = 1 << 20;
+/// Past this many engines, those that have had none of the last lines are dropped.
+const FEW_ENGINES: usize = 16;
+const RECENT_LINES: u64 = 8;
 /// Up to this many bytes of literals, the fastest search is small too.
 const FEW_LITERALS: usize = 512;
 
 pub struct Set {
     pub triggers: Vec<Trigger>,
     literals: AhoCorasick,
-    /// By literal: the places of the triggers that need it.
-    needed_by: Vec<Vec<usize>>,
+    /// By literal: each trigger's place that needs it, and for which of its `required`.
+    needed_by: Vec<Vec<(usize, usize)>>,
+    /// By trigger: how many literals a line must hold.
+    required: Vec<usize>,
     without_literal: Vec<usize>,
     /// By trigger. Most never get a line, so each is compiled for its first.
     engines: Vec<Option<Box<Engine>>>,
+    /// How many more may be compiled before the idle ones are dropped.
+    spare_engines: usize,
+    lines: u64,
     cached: usize,
-    cache_limit: usize,
 }
 
 impl Set {
     pub fn new(members: &[(&Trigger, &Pattern)]) -> Self {
         let (mut needed_by, mut without_literal) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        let mut required = Vec::new();
         for (at, (_, pattern)) in members.iter().enumerate() {
-            let choices = literals::required(&pattern.hir()).unwrap_or_default();
-            if choices.is_empty() {
-                without_literal.push(at);
-            }
-            for literal in choices {
-                needed_by.entry(literal).or_default().push(at);
+            let all = literals::required(&pattern.hir());
+            without_literal.extend(all.is_empty().then_some(at));
+            required.push(all.len());
+            for (which, choices) in all.into_iter().enumerate() {
+                for literal in choices {
+                    needed_by.entry(literal).or_default().push((at, which));
+                }
             }
         }
         let kind = if needed_by.keys().map(Vec::len).sum::<usize>() <= FEW_LITERALS {
@@ -53,21 +64,23 @@ impl Set {
             .ascii_case_insensitive(true)
             .build(needed_by.keys())
             .expect("the limits on patterns are far below those of the search");
-        let size: usize = members.iter().map(|(_, pattern)| pattern.size).sum();
         Self {
             triggers: members.iter().map(|(it, _)| (*it).clone()).collect(),
             literals,
             needed_by: needed_by.into_values().collect(),
+            required,
             without_literal,
             engines: members.iter().map(|_| None).collect(),
+            spare_engines: FEW_ENGINES,
+            lines: 0,
             cached: 0,
-            cache_limit: SPARE_CACHE + size / 2,
         }
     }
 
     /// In order, the place of each trigger that matches `text`, or else the `other` form of the same
     /// record, with the form that it matches.
     pub fn find<'a>(&mut self, text: &'a str, other: &'a str) -> Vec<(usize, &'a str)> {
+        self.lines += 1;
         let mut found = Vec::new();
         let forms = [Some(text), (other.len() != text.len()).then_some(other)];
         for form in forms.into_iter().flatten() {
@@ -89,22 +102,39 @@ impl Set {
                 seen.insert(place, hit.pattern());
             }
         }
-        let mut candidates = self.without_literal.clone();
-        candidates.extend(seen.into_iter().flat_map(|it| &self.needed_by[it]));
-        candidates.sort_unstable();
-        candidates.dedup();
-        candidates
+        let mut met: Vec<_> = (seen.into_iter().flat_map(|it| &self.needed_by[it])).collect();
+        met.sort();
+        met.dedup();
+        let by_trigger = met.chunk_by(|one, next| one.0 == next.0);
+        let whole = by_trigger.filter(|met| met.len() == self.required[met[0].0]);
+        let with_literals = whole.map(|met| met[0].0);
+        with_literals.chain(self.without_literal.clone()).collect()
+    }
+
+    fn drop_idle_engines(&mut self) {
+        for engine in &mut self.engines {
+            let idle = engine.take_if(|it| it.last_line + RECENT_LINES < self.lines);
+            self.cached -= idle.map_or(0, |it| it.cached());
+        }
+        self.spare_engines = FEW_ENGINES.max(self.engines.iter().flatten().count() / 4);
     }
 
     pub fn matches(&mut self, at: usize, line: &str) -> bool {
+        if self.spare_engines == 0 {
+            self.drop_idle_engines();
+        }
+        self.spare_engines -= usize::from(self.engines[at].is_none());
         let Some(pattern) = self.triggers[at].pattern() else {
             return false;
         };
         let engine = self.engines[at].get_or_insert_with(|| Engine::new(pattern).into());
+        engine.last_line = self.lines;
         self.cached -= engine.cached();
         let matches = engine.matches(line);
         // The patterns that came first keep what they have learned, so that not all learn in turns.
-        if self.cached + engine.cached() > self.cache_limit {
+        if self.cached + engine.cached()
+            > MAX_CACHE.min(SPARE_CACHE + CACHE_EACH * self.triggers.len())
+        {
             engine.cache = None;
         }
         self.cached += engine.cached();
@@ -117,6 +147,7 @@ struct Engine {
     nfa: NFA,
     dfa: Option<DFA>,
     cache: Option<Cache>,
+    last_line: u64,
 }
 
 impl Engine {
@@ -131,6 +162,7 @@ impl Engine {
             nfa,
             dfa: dfa.ok(),
             cache: None,
+            last_line: 0,
         }
     }
 
@@ -153,5 +185,38 @@ impl Engine {
             },
             |end| end.is_some(),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(pattern: impl Fn(usize) -> String) -> Set {
+        let trigger = |n| Trigger::raising(&"rule".into(), &pattern(n)).unwrap();
+        let triggers: Vec<_> = (0..300).map(trigger).collect();
+        let members = triggers.iter().map(|it| (it, it.pattern().unwrap()));
+        Set::new(&members.collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn no_pattern_runs_on_a_line_that_lacks_one_of_its_words() {
+        let set = set(|n| format!("(?i)word{n}: .* connection failed"));
+        assert!(
+            set.candidates("word1: word2: word3: all is well")
+                .is_empty()
+        );
+        assert!(set.candidates("other: a connection failed").is_empty());
+        assert_eq!(set.candidates("WORD7: a Connection failed"), [7]);
+    }
+
+    #[test]
+    fn engines_that_get_no_more_lines_are_dropped() {
+        let mut set = set(|n| format!("word{n}: .* failed"));
+        for n in 0..300 {
+            let line = format!("word{n}: it failed");
+            assert_eq!(set.find(&line, &line), [(n, &*line)]);
+        }
+        assert!(set.engines.iter().flatten().count() <= 2 * FEW_ENGINES);
     }
 }

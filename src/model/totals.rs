@@ -2,7 +2,7 @@
 
 use super::{plan::Fragment, text::show_bytes, trigger::Trigger};
 
-const MAX_RULES: usize = 5000;
+const MAX_RULES: usize = 3000;
 /// With full messages they fill half of what etcd takes of one Node.
 const MAX_CONDITIONS: usize = 500;
 const MAX_COMPILED: usize = 16 << 20;

@@ -48,12 +48,12 @@ fn rules_with_unicode_repeats_all_fire_within_the_limit() {
 
 #[test]
 fn the_most_rules_all_fire_and_reload_within_the_limit() {
-    let agent = Agent::standalone(&patterns(5000, |n| format!("p{n} .* bad"))).started();
-    for n in 0..5000 {
+    let agent = Agent::standalone(&patterns(3000, |n| format!("p{n} .* bad"))).started();
+    for n in 0..3000 {
         agent.kmsg.log(format!("p{n} is bad"));
     }
-    agent.wait_for_metric("problem_counter", 5000);
-    agent.write_config(&patterns(5000, |n| format!("q{n} .* bad")));
+    agent.wait_for_metric("problem_counter", 3000);
+    agent.write_config(&patterns(3000, |n| format!("q{n} .* bad")));
     agent.wait_for_log("reloaded the config");
     assert_within_limit(&agent);
 }
@@ -71,8 +71,8 @@ fn a_config_past_a_limit_is_refused_by_a_reload_and_by_validate_alike() {
             "limit of 100000 values",
         ),
         (
-            patterns(5001, |n| format!("p{n} bad")),
-            "limit of 5000 rules",
+            patterns(3001, |n| format!("p{n} bad")),
+            "limit of 3000 rules",
         ),
         (rules(2000, condition), "limit of 500 conditions"),
         (

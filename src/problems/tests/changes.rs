@@ -77,3 +77,34 @@ fn a_twins_problem_follows_its_pattern_or_else_its_position_over_a_reload_and_a_
         }
     }
 }
+
+#[test]
+fn a_review_shows_nothing_until_its_end_and_revives_no_line_that_was_cleared() {
+    let config = |pattern| {
+        format!(
+            "logs: [{{name: links, kernel: true, rules: [{{reason: Down, condition: Link, pattern: {pattern}}}]}}]"
+        )
+    };
+    for (clears, status) in [(false, True), (true, False)] {
+        let mut run = Run::new(&config(if clears { "a down" } else { "other" }));
+        run.log("a down");
+        run.problems.clear("Link", run.now);
+        run.reload(&config("down"));
+        run.records -= 1;
+        run.review = Some(run.problems.logs["kernel"].assignment.review.id);
+        run.backlog(5, "a down");
+        assert_eq!(run.status("Link"), Some(False));
+        assert_eq!(run.problems.status_for_gates("Link"), Some(Unknown));
+        run.catch_up();
+        assert_eq!(run.status("Link"), Some(status));
+    }
+}
+
+#[test]
+fn what_the_reader_of_a_logs_last_source_still_sends_is_dropped() {
+    let mut run = Run::new(&twins(&["a"]));
+    run.reload(&format!("{}\nkernelLog: {{journal: true}}", twins(&["a"])));
+    run.log("a down");
+    assert_ne!(run.status("Link"), Some(True));
+    assert_eq!(run.problems.logs["kernel"].assignment.cursor, None);
+}

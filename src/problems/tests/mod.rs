@@ -50,6 +50,8 @@ struct Run {
     /// Whether the tasks and devices in the log are the node's own.
     proves: bool,
     changes: Vec<Change>,
+    /// The review that the next lines are part of.
+    review: Option<u64>,
 }
 
 impl Run {
@@ -69,6 +71,7 @@ impl Run {
             records: 0,
             proves: true,
             changes: Vec::new(),
+            review: None,
         }
     }
 
@@ -149,6 +152,7 @@ impl Run {
         let mut batch = LogBatch {
             log: "kernel".into(),
             cursor: Some(cursor),
+            review: self.review,
             ..LogBatch::default()
         };
         let mut matcher = Matcher::new(&self.plan.logs[0].triggers);
