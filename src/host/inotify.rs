@@ -1,7 +1,7 @@
 //! One inotify instance for all logs. The kernel gives all of root's processes 128 together.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     os::fd::{AsFd, BorrowedFd},
     path::PathBuf,
     sync::{Arc, Mutex},
@@ -21,6 +21,9 @@ use super::{
 
 /// Lets the kernel fold a flood of writes into few events.
 const PAUSE: Duration = Duration::from_millis(10);
+/// A read of 4 KiB that leaves events behind has at least this many.
+const FULL_READ: usize = 15;
+const MAX_READS: usize = 256;
 
 /// Its thread ends with the last subscription.
 #[derive(Debug)]
@@ -55,10 +58,18 @@ impl SharedInotify {
 impl Watches {
     fn pass_on(&self, waiter: &Waiter) {
         while waiter.wait(Some(self.inotify.as_fd()), None) != Wake::Stop {
-            let events = self.inotify.read_events().unwrap_or_default();
-            let has_lost = (events.iter()).any(|it| it.mask == AddWatchFlags::IN_Q_OVERFLOW);
+            let (mut changed, mut has_lost) = (HashSet::new(), false);
+            // To the queue's end, or a flood in some logs would hold back the news of another.
+            for _ in 0..MAX_READS {
+                let events = self.inotify.read_events().unwrap_or_default();
+                changed.extend(events.iter().map(|event| event.wd));
+                has_lost |= (events.iter()).any(|it| it.mask == AddWatchFlags::IN_Q_OVERFLOW);
+                if events.len() < FULL_READ {
+                    break;
+                }
+            }
             for (watch, subscribers) in &*lock(&self.subscribers) {
-                if has_lost || events.iter().any(|event| event.wd == *watch) {
+                if has_lost || changed.contains(watch) {
                     for subscriber in subscribers {
                         wake(subscriber);
                     }
