@@ -91,7 +91,7 @@ pub struct Memory {
     /// Whether the taint has been ordered since it was last seen. A write can outlast its order.
     ordered_add: bool,
     told_of_no_slot: bool,
-    /// Whether the taint last came or went by our order.
+    /// Whether the taint last came or went by our order, with the requirements as they are now.
     moved_last: bool,
     fight: Fight,
 }
@@ -148,7 +148,9 @@ impl Memory {
             Some((state, since)) if state == seen.requirements => since,
             _ => now,
         };
-        self.streak = Some((seen.requirements, since));
+        let before = self.streak.replace((seen.requirements, since));
+        // Once the requirements have changed, another's move may agree with the gate.
+        self.moved_last &= before.is_some_and(|(state, _)| state == seen.requirements);
         let is_ours = seen.tainted && seen.added_by_us;
         let mut decision = Decision {
             order: Order::Keep,

@@ -215,6 +215,17 @@ fn a_gate_that_flaps_by_itself_or_is_undone_now_and_then_is_in_no_fight() {
             assert_eq!(world.is_tainted_after(0), is_tainted);
         }
     }
+    // Another controller that taints the node while it fails agrees with the gate.
+    for _ in 0..10 {
+        world.signal(Status::Unknown);
+        assert!(!world.is_tainted_after(0));
+        world.taint(KEY, "NoSchedule");
+        assert!(world.is_tainted_after(0));
+        world.signal(Status::False);
+        assert!(world.is_tainted_after(0));
+        world.signal(Status::True);
+        assert!(!world.is_tainted_after(0));
+    }
     for _ in 0..10 {
         world.taint(KEY, "NoSchedule");
         assert!(!world.is_tainted_after(0));
