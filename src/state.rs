@@ -216,9 +216,6 @@ impl State {
                 key,
                 ownership,
             } => self.problems.take_judgement(&rule, &key, ownership, now),
-            Input::MountTable(findings) => {
-                self.problems.take_mount_table(&findings, &self.pods, now);
-            }
             Input::Recovered { rule, key } => self.problems.recover(&rule, &key, now),
             Input::Pods(input) => {
                 if let (Some(start), PodInput::ApiListed { .. } | PodInput::ApiLost) =
@@ -260,8 +257,12 @@ impl State {
     }
 
     fn take_poll(&mut self, poll: Poll, now: Now) {
-        if !poll.seen.is_empty() {
-            self.seen_this_boot.extend(poll.seen);
+        for (mark, is_set) in poll.marks {
+            if is_set {
+                self.seen_this_boot.insert(mark);
+            } else {
+                self.seen_this_boot.remove(&mark);
+            }
             self.problems.mark(Unsaved::Progress);
         }
         for finding in &poll.findings {
@@ -272,7 +273,7 @@ impl State {
             let findings = poll.findings.into_iter();
             (self.without_kubelet).extend(findings.map(|it| (it.rule.clone(), (it, false))));
         } else {
-            self.problems.take_poll(&poll.findings, &self.pods, now);
+            (self.problems).take_timed_poll(&poll.findings, poll.timing, &self.pods, now);
         }
     }
 

@@ -85,7 +85,7 @@ END"
   wait_for_health
   local type metrics listeners
   for type in KernelDeadlock ReadonlyFilesystem ResourceExhausted KubeletUnhealthy ContainerRuntimeUnhealthy \
-    FrequentKubeletRestart FrequentContainerdRestart StaticPodProblem GateNodeHealthClosed; do
+    FrequentKubeletRestart FrequentContainerdRestart StaticPodProblem NetworkProblem GateNodeHealthClosed; do
     wait_for_condition "$type" False
   done
   metrics=$(ask_agent 20267/metrics)
@@ -144,15 +144,6 @@ check_manifests() {
   on_node "cp $manifests/web.yaml $manifests/web.yaml.bak"
   wait_for_condition StaticPodProblem True "ManifestShadowed: .*web.yaml.bak"
   on_node "rm $manifests/web.yaml.bak"
-  wait_for_health
-}
-
-# check_stopped UNIT CONDITION PATTERN
-check_stopped() {
-  step "A stopped $1 comes and clears"
-  on_node "systemctl stop $1"
-  wait_for_condition "$2" True "$3"
-  on_node "systemctl start $1"
   wait_for_health
 }
 
@@ -237,14 +228,14 @@ check_uninstall() {
 run_checks() {
   check_install
   check_health
+  check_quiet
   check_oom_kill
   check_manifests
-  check_stopped kubelet KubeletUnhealthy 127.0.0.1:10999
-  check_stopped containerd ContainerRuntimeUnhealthy containerd.sock
   check_ext4
   check_replacement
   check_hung_mount
   check_frozen_root
+  check_fault_matrix
   check_uninstall
-  step "Passed. What kubectl described is in $run"
+  step "Passed. The fault matrix and what kubectl described are in $run"
 }

@@ -67,6 +67,7 @@ write_credentials() {
     -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=IP:127.0.0.1,IP:10.0.2.2,IP:10.96.0.1 \
     -keyout "$run/server.key" -out "$run/server.crt" 2>"$run/openssl.log"
   cp "$run/server.crt" "$share/"
+  faketime -f -95d openssl req -x509 -key "$run/server.key" -days 100 -subj /CN=old -out "$share/old.crt"
   printf '%s\n' admin,admin,1,system:masters kubelet,system:node:vm,2,system:nodes >"$run/tokens.csv"
   write_kubeconfig "$run/kubeconfig" 127.0.0.1 admin
   write_kubeconfig "$share/kubelet.kubeconfig" 10.0.2.2 kubelet

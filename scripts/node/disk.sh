@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The test node's disk: plain Debian, which runs /share/guest as it boots. It is built once, and never written again.
 
-disk=${tools:?}/node-bookworm
+disk=${tools:?}/node-bookworm-2
 
 need_disk() {
   [[ -f $disk/.complete ]] && return
@@ -11,6 +11,7 @@ need_disk() {
   mkdir -p "$disk"
   mmdebstrap --quiet --variant=essential bookworm "$root" \
     --include=systemd-sysv,udev,dbus,kmod,iproute2,iptables,procps,mount,e2fsprogs,busybox-static \
+    --include=mdadm,dmsetup,xfsprogs,nfs-kernel-server,dnsmasq-base,inotify-tools \
     --include=containerd,runc,containernetworking-plugins,linux-image-amd64,zstd
 
   mkdir "$root/share"
@@ -29,8 +30,8 @@ OOMScoreAdjust=-1000
 WantedBy=multi-user.target
 END
   systemctl --quiet --root="$root" enable guest.service
-  # The guest script starts it, once it is configured.
-  systemctl --quiet --root="$root" disable containerd.service
+  # The scripts start them, once they are configured.
+  systemctl --quiet --root="$root" disable containerd.service nfs-server.service nfs-blkmap.service
 
   cp "$root"/boot/vmlinuz-* "$disk/vmlinuz"
   cp "$root"/boot/initrd.img-* "$disk/initrd"

@@ -35,7 +35,7 @@ pub struct Detectors {
 
 impl Detectors {
     pub fn new(host: Host, node_name: &str, inputs: Inputs) -> io::Result<Self> {
-        let scheduler = Scheduler::new(host.clone(), inputs.clone())?;
+        let scheduler = Scheduler::new(&host, node_name, inputs.clone())?;
         Ok(Self {
             host,
             node_name: node_name.to_owned(),
@@ -48,17 +48,20 @@ impl Detectors {
         })
     }
 
-    /// Tells the checks of the cluster. A new `Date` alone wakes none.
+    /// Tells the checks of the cluster. Of the API server's `Date`s, only the first wakes any.
     pub fn show_cluster(&mut self, state: &State, api_date: Option<(Timestamp, Duration)>) {
         let has_kubelet = state.node().is_some_and(|node| node.has_kubelet());
         let version = Some(state.pods.api_version());
         let has_new_pods = std::mem::replace(&mut self.pods_version, version) != version;
         self.scheduler.cluster.send_if_modified(|view| {
-            view.api_date = api_date;
+            let had_date = std::mem::replace(&mut view.api_date, api_date).is_some();
+            view.has_ipv6 = state.node().is_some_and(|node| node.has_ipv6());
             if has_new_pods {
                 view.pods = state.pods.for_checks();
             }
-            std::mem::replace(&mut view.has_kubelet, has_kubelet) != has_kubelet || has_new_pods
+            std::mem::replace(&mut view.has_kubelet, has_kubelet) != has_kubelet
+                || has_new_pods
+                || had_date != api_date.is_some()
         });
     }
 

@@ -1,4 +1,7 @@
-//! Whether the node's time daemon, chronyd or systemd-timesyncd, keeps the clock synchronized.
+//! Whether the node's time daemon, chronyd or systemd-timesyncd, keeps the clock synchronized,
+//! whether the clock agrees with the API server's, and whether it has jumped.
+
+mod steps;
 
 use std::{
     io::ErrorKind,
@@ -12,20 +15,18 @@ use super::{
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{Host, chrony, network},
+    host::{self, Host, chrony, network},
     model::{
         builtin_conditions::CLOCK_UNSYNCHRONIZED,
-        finding::{Attribution, Finding},
+        finding::{Attribution, Finding, Verdict},
         options::CheckOption,
-        time::show_duration,
+        time::{Now, show_duration},
     },
 };
 
-const UNSYNCHRONIZED: Reason = Reason {
-    name: "ClockUnsynchronized",
-    condition: Some(&CLOCK_UNSYNCHRONIZED),
-    attribution: Attribution::NODE,
-};
+const UNSYNCHRONIZED: Reason =
+    Reason::new("ClockUnsynchronized", Attribution::NODE).raises(&CLOCK_UNSYNCHRONIZED);
+const SKEWED: Reason = Reason::new("ClockSkewed", Attribution::NODE).raises(&CLOCK_UNSYNCHRONIZED);
 const THRESHOLD: CheckOption<f64> = CheckOption::hours("threshold");
 
 pub static SPEC: CheckSpec = CheckSpec {
@@ -33,7 +34,7 @@ pub static SPEC: CheckSpec = CheckSpec {
     interval: Duration::from_mins(1),
     min_interval: Duration::ZERO,
     failures: 3,
-    reasons: &[UNSYNCHRONIZED],
+    reasons: &[UNSYNCHRONIZED, SKEWED, steps::JUMPED],
     keys: &[THRESHOLD.key],
     build: |options| {
         // About when the kernel stops calling a clock that is left alone synchronized.
@@ -41,6 +42,8 @@ pub static SPEC: CheckSpec = CheckSpec {
         Box::new(Clock {
             hours,
             memory: Memory::default(),
+            steps: steps::Steps::default(),
+            has_date: false,
         })
     },
 };
@@ -52,6 +55,10 @@ const MAX_OFFSET: Duration = Duration::from_mins(1);
 const KERNEL_GIVES_UP: Duration = Duration::from_secs(16);
 /// The kernel adds 500 µs to that bound for each second without an update.
 const SECONDS_PER_SECOND_OF_ERROR: u32 = 2000;
+/// Both daemons ask their servers more often than this.
+const LONGEST_POLL: Duration = Duration::from_hours(2);
+/// The mark of a boot in which the API server has told its time.
+const HAD_DATE: &str = "apiDate";
 const TIMESYNCD_FOLDER: &str = "/run/systemd/timesync";
 const TIMESYNCD_STAMP: &str = "/run/systemd/timesync/synchronized";
 
@@ -60,6 +67,8 @@ const TIMESYNCD_STAMP: &str = "/run/systemd/timesync/synchronized";
 struct Memory {
     daemon: Option<&'static str>,
     synchronized: Option<SystemTime>,
+    /// As of its last report.
+    has_source: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -75,34 +84,99 @@ enum Report {
 struct Clock {
     hours: f64,
     memory: Memory,
+    steps: steps::Steps,
+    /// Whether the API server had told its time at the last run.
+    has_date: bool,
 }
 
 impl Check for Clock {
     fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
         Box::pin(async move {
-            let timeout = cx.read_timeout / 2;
-            let ask = move |host: &Host| ask_daemon(host, timeout);
-            let report = match cx.blocking("the time daemon's state", ask).await? {
-                Some((daemon, report)) => {
-                    self.memory.daemon = Some(daemon);
-                    report.map_err(NoResult::CannotCheck)?
-                }
-                None => Report::LastSync(None),
-            };
-            let absent =
-                || NoResult::NotApplicable("neither chronyd nor systemd-timesyncd runs".into());
-            let daemon = self.memory.daemon.ok_or_else(absent)?;
-            Ok(vec![self.memory.judge(
-                daemon,
-                &report,
-                SystemTime::now(),
-                self.hours,
-            )])
+            let was_set = self.memory.synchronized.is_some();
+            let daemon = self.judge_daemon(cx).await;
+            let daemon = daemon.unwrap_or_else(|why| UNSYNCHRONIZED.without_result(&why));
+            let is_first_sync = !was_set && self.memory.synchronized.is_some();
+            let jump = self.steps.judge(cx, is_first_sync);
+            let now = host::now();
+            // A daemon that cannot be asked may well be right.
+            let daemon_vouches = daemon.verdict == Verdict::Unknown
+                || (daemon.verdict == Verdict::Ok && self.memory.is_fresh(now.wall.into()));
+            let skew = self.judge_skew(cx, now, daemon_vouches);
+            Ok(vec![daemon, skew, jump])
+        })
+    }
+
+    fn woken<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            tokio::select! {
+                () = cx.cluster_until(|cluster| cluster.api_date.is_some() != self.has_date) => {}
+                () = self.steps.next() => {}
+            }
         })
     }
 }
 
+impl Clock {
+    async fn judge_daemon(&mut self, cx: &mut CheckContext) -> Result<Finding, NoResult> {
+        let timeout = cx.read_timeout / 2;
+        let ask = move |host: &Host| ask_daemon(host, timeout);
+        let report = match cx.blocking("the time daemon's state", ask).await? {
+            Some((daemon, report)) => {
+                self.memory.daemon = Some(daemon);
+                report.map_err(NoResult::CannotCheck)?
+            }
+            None => Report::LastSync(None),
+        };
+        let absent =
+            || NoResult::NotApplicable("neither chronyd nor systemd-timesyncd runs".into());
+        let daemon = self.memory.daemon.ok_or_else(absent)?;
+        self.memory.has_source = !matches!(report, Report::LastSync(None));
+        Ok((self.memory).judge(daemon, &report, SystemTime::now(), self.hours))
+    }
+
+    fn judge_skew(&mut self, cx: &mut CheckContext, now: Now, daemon_vouches: bool) -> Finding {
+        let (date, api_time) = (cx.cluster().api_date, cx.cluster().api_time(now));
+        self.has_date = date.is_some();
+        // Before a jump the machine may have been paused, and the uptime then says too little has passed.
+        if date.is_none_or(|(_, received)| received < self.steps.last) {
+            let why = "the API server has not told its time yet";
+            return if cx.has_seen(HAD_DATE) {
+                SKEWED.undecided(why)
+            } else {
+                SKEWED.absent(why)
+            };
+        }
+        cx.note_seen(HAD_DATE);
+        // A `Date` is cut to whole seconds.
+        let skew = now.wall.duration_since(api_time).as_secs_f64() - 0.5;
+        let (seconds, limit) = (skew.abs().round(), MAX_OFFSET.as_secs_f64());
+        let message = format!(
+            "the clock is {} {} the API server's (limit {})",
+            show_duration(Duration::from_secs_f64(seconds)),
+            if skew > 0.0 { "ahead of" } else { "behind" },
+            show_duration(MAX_OFFSET)
+        );
+        let mut finding = SKEWED.judge(seconds, limit + 1.0, &message);
+        if daemon_vouches && finding.verdict == Verdict::Raised {
+            finding.attribution = Attribution::UNVERIFIED;
+            finding.detail =
+                Some("the node has a time daemon, so the API server may be wrong".into());
+        }
+        finding
+    }
+}
+
 impl Memory {
+    /// A success that lies in the future, or hours back, was before the clock was set.
+    fn is_fresh(&self, now: SystemTime) -> bool {
+        let age = |time: SystemTime| (now + MAX_OFFSET).duration_since(time).ok();
+        self.has_source
+            && self
+                .synchronized
+                .and_then(age)
+                .is_some_and(|age| age < LONGEST_POLL)
+    }
+
     fn judge(&mut self, daemon: &str, report: &Report, now: SystemTime, hours: f64) -> Finding {
         match *report {
             Report::LastSync(time) => self.synchronized = time.or(self.synchronized),
@@ -193,7 +267,7 @@ mod tests {
     /// Recorded from chronyd 4.3: with no source, and with a local reference.
     const CHRONY_UNSYNCHRONIZED: &[u8] =
         include_bytes!("../../tests/data/chrony/unsynchronized.bin");
-    const CHRONY_SYNCHRONIZED: &[u8] = include_bytes!("../../tests/data/chrony/synchronized.bin");
+    const CHRONY_LOCAL: &[u8] = include_bytes!("../../tests/data/chrony/synchronized.bin");
 
     fn synchronize(node: &Node, hours_ago: u64) {
         let stamp = File::create(node.path(TIMESYNCD_STAMP)).unwrap();
@@ -224,6 +298,71 @@ mod tests {
         node.expect(REASON, Ok, "the clock 1h").await;
     }
 
+    fn set_api_clock(node: &Node, seconds_behind: i64) {
+        let date =
+            jiff::Timestamp::now() - jiff::SignedDuration::from_millis(seconds_behind * 1000 + 500);
+        let now = crate::host::uptime();
+        node.cluster
+            .send_modify(|view| view.api_date = Some((date, now)));
+    }
+
+    #[tokio::test]
+    async fn a_clock_is_skewed_past_a_minute_from_the_api_servers_once_that_is_known() {
+        let mut node = Node::checking("clock");
+        node.expect("ClockSkewed", NotApplicable, "not told").await;
+        for (behind, verdict, text) in [
+            (60, Ok, "1m ahead of"),
+            (61, Raised, "1m1s ahead of"),
+            (-10_800, Raised, "the clock is 3h behind the API server's"),
+            (0, Ok, ""),
+        ] {
+            set_api_clock(&node, behind);
+            assert!(node.expect("ClockSkewed", verdict, text).await.can_raise());
+        }
+        let mut restarted = node.reloaded("clock");
+        assert!(
+            restarted
+                .expect("ClockSkewed", Ok, "not told")
+                .await
+                .keeps_problem
+        );
+    }
+
+    #[tokio::test]
+    async fn a_skew_is_an_event_only_while_the_daemon_has_lately_set_the_clock() {
+        let mut node = Node::checking("clock");
+        set_api_clock(&node, 10_800);
+        for (hours_ago, can_raise) in [(0, false), (3, true)] {
+            synchronize(&node, hours_ago);
+            assert_eq!(
+                node.expect("ClockSkewed", Raised, "3h").await.can_raise(),
+                can_raise
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_jump_is_told_once_unless_it_is_small_or_the_first_synchronization_after_boot() {
+        for (step, uptime, expected) in [
+            (7200, "900", "forward by 2h"),
+            (-7200, "900", "back by 2h"),
+            (5, "900", ""),
+            (7200, "60", ""),
+        ] {
+            let mut node = Node::checking("clock");
+            node.write("/proc/uptime", uptime);
+            node.expect("ClockJumped", NotApplicable, "").await;
+            let boot: i64 = node.runner.cx.remembered("bootTime")[0].parse().unwrap();
+            node.runner
+                .cx
+                .remember("bootTime", &[(boot - step).to_string()]);
+            synchronize(&node, 0);
+            let verdict = if expected.is_empty() { Ok } else { Raised };
+            node.expect("ClockJumped", verdict, expected).await;
+            node.expect("ClockJumped", Ok, "").await;
+        }
+    }
+
     #[tokio::test]
     async fn chronyd_is_asked_on_the_port_of_its_config() {
         let chronyd = UdpSocket::bind("127.0.0.1:0").await.unwrap();
@@ -234,8 +373,10 @@ mod tests {
             "/etc/chrony.conf",
             format!("# cmdport 1\r\ncmdport {port}\r\n"),
         );
-        let mut fresh = CHRONY_SYNCHRONIZED.to_vec();
+        let mut fresh = CHRONY_LOCAL.to_vec();
         fresh[56..64].copy_from_slice(&jiff::Timestamp::now().as_second().to_be_bytes());
+        let local = fresh.clone();
+        fresh[28..32].copy_from_slice(&[192, 0, 2, 123]);
         // chrony's own floats: 7 bits of exponent, and 25 of a coefficient that counts 2^-25.
         let off_by = |exponent: i32, coefficient: i32| {
             let (mut reply, float) = (fresh.clone(), exponent << 25 | coefficient & 0x1ff_ffff);
@@ -249,6 +390,7 @@ mod tests {
                 Raised,
                 "chronyd has not synchronized",
             ),
+            (&local, Raised, "chronyd has not synchronized"),
             (&slow, Raised, "the clock is 3h slow"),
             (&fast, Raised, "the clock is 1m30s fast"),
             (&close, Ok, "chronyd last synchronized"),

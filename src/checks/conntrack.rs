@@ -13,11 +13,7 @@ use crate::{
     model::{builtin_conditions::RESOURCE_EXHAUSTED, finding::Attribution, options::CheckOption},
 };
 
-const FULL: Reason = Reason {
-    name: "ConntrackFull",
-    condition: Some(&RESOURCE_EXHAUSTED),
-    attribution: Attribution::NODE,
-};
+const FULL: Reason = Reason::new("ConntrackFull", Attribution::NODE).raises(&RESOURCE_EXHAUSTED);
 const COUNT: &str = "/proc/sys/net/netfilter/nf_conntrack_count";
 const MAX: &str = "/proc/sys/net/netfilter/nf_conntrack_max";
 const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");

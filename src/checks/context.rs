@@ -1,18 +1,27 @@
 //! How a check looks at the node and the cluster. Nothing here can hang the agent's one thread.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use http::{HeaderMap, Response, Uri};
 use tokio::sync::watch;
 
+use super::unit_journal::UnitJournal;
 use crate::{
     host::{self, Failure, Host, detached::Detached, facts::NodeFacts, network},
-    model::cluster_view::ClusterView,
+    model::{cluster_view::ClusterView, input::Timing},
 };
 
 /// A busy node is slow without being broken.
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// A little over the interval of `restarts`, whose search for the kubelet then serves the others.
+const MAX_FACTS_AGE: Duration = Duration::from_secs(70);
 
 /// Why a check has no findings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,29 +33,56 @@ pub enum NoResult {
     CannotCheck(String),
 }
 
-#[derive(Debug)]
-pub struct CheckContext {
-    host: Host,
+/// What all checks have in common.
+#[derive(Clone)]
+pub struct Shared {
+    pub host: Host,
+    node_name: Arc<str>,
     cluster: watch::Receiver<ClusterView>,
+    unit_journal: Arc<Mutex<Weak<UnitJournal>>>,
+}
+
+impl Shared {
+    pub fn new(host: &Host, node_name: &str, cluster: watch::Receiver<ClusterView>) -> Self {
+        Self {
+            host: host.clone(),
+            node_name: node_name.into(),
+            cluster,
+            unit_journal: Arc::default(),
+        }
+    }
+}
+
+pub struct CheckContext {
+    shared: Shared,
+    interval: Duration,
+    /// Whether there will be no second run, so that nothing can be given time to pass.
+    pub is_one_look: bool,
+    /// Of the present run.
+    pub timing: Timing,
+    unit_journal: Option<Arc<UnitJournal>>,
     /// For one blocking read. A slower one is Unknown.
     pub read_timeout: Duration,
     /// For a daemon's answer. A slower one has failed.
     pub answer_timeout: Duration,
     /// By what they read, so that one hung mount holds up no other.
     calls: BTreeMap<String, Detached>,
-    /// What has first been seen since the last result, which the state file does not have yet.
-    pub(super) newly_seen: Vec<String>,
+    /// The marks that the state file has yet to gain or lose.
+    pub(super) changed_marks: BTreeMap<String, bool>,
 }
 
 impl CheckContext {
-    pub fn new(host: &Host, cluster: watch::Receiver<ClusterView>) -> Self {
+    pub fn new(shared: Shared, interval: Duration) -> Self {
         Self {
-            host: host.clone(),
-            cluster,
+            shared,
+            interval,
+            is_one_look: false,
+            timing: Timing::Scheduled,
+            unit_journal: None,
             read_timeout: TIMEOUT,
             answer_timeout: TIMEOUT,
             calls: BTreeMap::new(),
-            newly_seen: Vec::new(),
+            changed_marks: BTreeMap::new(),
         }
     }
 
@@ -56,23 +92,67 @@ impl CheckContext {
         what: &str,
         look: impl FnOnce(&Host) -> T + Send + 'static,
     ) -> Result<T, NoResult> {
-        let host = self.host.clone();
+        let host = self.shared.host.clone();
         self.calls.retain(|_, call| call.is_running());
         let call = self.calls.entry(what.to_owned()).or_default();
         let seen = call.run(self.read_timeout, move || look(&host)).await;
         seen.map_err(|error| cannot_read(what, &error))
     }
 
+    /// As [`Self::blocking`], for several things at the same time.
+    pub async fn blocking_each<T: Send + 'static>(
+        &mut self,
+        looks: Vec<(String, impl FnOnce(&Host) -> T + Send + 'static)>,
+    ) -> Vec<io::Result<T>> {
+        self.calls.retain(|_, call| call.is_running());
+        let started = looks.into_iter().map(|(what, look)| {
+            let host = self.shared.host.clone();
+            (self.calls.entry(what).or_default()).run(self.read_timeout, move || look(&host))
+        });
+        join_all(started).await
+    }
+
+    /// As [`Self::facts`], but those of a few runs ago will do.
+    pub async fn recent_facts(&mut self) -> Result<Arc<NodeFacts>, NoResult> {
+        let max_age = self.interval.saturating_mul(7).min(MAX_FACTS_AGE);
+        let last = self.shared.host.last_facts();
+        match last.filter(|facts| host::uptime() < facts.time + max_age) {
+            Some(facts) => Ok(facts),
+            None => self.facts().await,
+        }
+    }
+
+    /// The one reader of systemd's entries. It lasts as long as a check that has asked for it.
+    pub fn unit_journal(&mut self) -> Arc<UnitJournal> {
+        let share = || {
+            let mut shared = host::lock(&self.shared.unit_journal);
+            let journal = shared.upgrade();
+            let journal = journal.unwrap_or_else(|| Arc::new(UnitJournal::new(&self.shared.host)));
+            *shared = Arc::downgrade(&journal);
+            journal
+        };
+        self.unit_journal.get_or_insert_with(share).clone()
+    }
+
+    /// For reads of `/proc` and `/sys` that cannot hang, and for work on another thread.
+    pub fn host(&self) -> &Host {
+        &self.shared.host
+    }
+
+    pub fn node_name(&self) -> &str {
+        &self.shared.node_name
+    }
+
     /// The node's kubelet and folders as they are now, or as last known while its disks hang.
     pub async fn facts(&mut self) -> Result<Arc<NodeFacts>, NoResult> {
         let fresh = self.blocking("the kubelet's config", Host::facts).await;
-        fresh.or_else(|error| self.host.last_facts().ok_or(error))
+        fresh.or_else(|error| self.shared.host.last_facts().ok_or(error))
     }
 
     /// Reads a file in `/proc` or `/sys`, which cannot hang.
     pub fn read_kernel_file(&self, path: &str) -> io::Result<String> {
         debug_assert!(path.starts_with("/proc/") || path.starts_with("/sys/"));
-        self.host.read(path)
+        self.shared.host.read(path)
     }
 
     pub fn parse<T>(&self, path: &str, parse: fn(&str) -> Option<T>) -> Result<T, NoResult> {
@@ -85,16 +165,16 @@ impl CheckContext {
     }
 
     pub fn uptime(&self) -> Option<Duration> {
-        self.host.uptime()
+        self.shared.host.uptime()
     }
 
     pub fn require_hosts_network(&self) -> Result<(), network::OutsideHostNetwork> {
-        network::require_hosts_namespace(&self.host)
+        network::require_hosts_namespace(&self.shared.host)
     }
 
     pub async fn get(&self, url: &Uri, max_body: usize) -> Result<Response<Bytes>, Failure> {
         host::http::get(
-            &self.host,
+            &self.shared.host,
             url,
             &HeaderMap::new(),
             self.answer_timeout,
@@ -105,26 +185,42 @@ impl CheckContext {
 
     /// Whether any check has noted `mark` in this boot, also before a reload or a restart.
     pub fn has_seen(&self, mark: &str) -> bool {
-        self.host.has_seen(mark)
+        self.shared.host.has_seen(mark)
     }
 
     pub fn note_seen(&mut self, mark: &str) {
-        if self.host.note_seen(mark) {
-            self.newly_seen.push(mark.to_owned());
+        if self.shared.host.note_seen(mark) {
+            self.changed_marks.insert(mark.to_owned(), true);
+        }
+    }
+
+    /// What [`Self::remember`] was last given in this boot, in order.
+    pub fn remembered(&self, topic: &str) -> Vec<String> {
+        self.shared.host.seen_below(&format!("{topic}/"))
+    }
+
+    pub fn remember(&mut self, topic: &str, values: &[String]) {
+        for old in (self.remembered(topic).iter()).filter(|old| !values.contains(old)) {
+            let mark = format!("{topic}/{old}");
+            self.shared.host.forget_seen(&mark);
+            self.changed_marks.insert(mark, false);
+        }
+        for value in values {
+            self.note_seen(&format!("{topic}/{value}"));
         }
     }
 
     pub fn note_kubelet_health(&self, is_healthy: bool) {
-        self.host.note_kubelet_health(is_healthy);
+        self.shared.host.note_kubelet_health(is_healthy);
     }
 
     pub fn cluster(&self) -> watch::Ref<'_, ClusterView> {
-        self.cluster.borrow()
+        self.shared.cluster.borrow()
     }
 
     /// Ends once the cluster is as `holds` asks. For a check's `woken`.
     pub async fn cluster_until(&mut self, holds: impl FnMut(&ClusterView) -> bool) {
-        if self.cluster.wait_for(holds).await.is_err() {
+        if self.shared.cluster.wait_for(holds).await.is_err() {
             std::future::pending::<()>().await;
         }
     }

@@ -1,9 +1,9 @@
-//! Space and inodes of the root, kubelet and runtime filesystems.
+//! Space and inodes of the node's own filesystems, of `/run` and `/var/log`, and of the config's paths.
 
 use std::{
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -12,7 +12,7 @@ use nix::sys::statvfs::statvfs;
 
 use super::{
     context::{CheckContext, NoResult, cannot_read},
-    spec::{Check, CheckResult, CheckSpec, Reason, percent},
+    spec::{Check, CheckResult, CheckSpec, Delay, Reason, percent},
 };
 use crate::{
     host::{Host, mounts::mounts_of},
@@ -24,34 +24,37 @@ use crate::{
     },
 };
 
-const SPACE: Reason = Reason {
-    name: "DiskSpaceLow",
-    condition: Some(&RESOURCE_EXHAUSTED),
-    attribution: Attribution::NODE,
-};
-const INODES: Reason = Reason {
-    name: "InodesLow",
-    condition: Some(&RESOURCE_EXHAUSTED),
-    attribution: Attribution::NODE,
-};
+/// Five minutes, in which the kubelet measures the volumes and evicts the pod that fills the disk.
+const EVICTION: Delay = Delay::ConditionAfter(30);
+const SPACE: Reason = Reason::new("DiskSpaceLow", Attribution::NODE)
+    .raises(&RESOURCE_EXHAUSTED)
+    .delay(EVICTION);
+const INODES: Reason = Reason::new("InodesLow", Attribution::NODE)
+    .raises(&RESOURCE_EXHAUSTED)
+    .delay(EVICTION);
+const PATHS: CheckOption<Vec<PathBuf>> = CheckOption::paths("paths");
 const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");
 
 pub static SPEC: CheckSpec = CheckSpec {
     name: "diskSpace",
-    interval: Duration::from_mins(1),
+    interval: Duration::from_secs(10),
     min_interval: Duration::ZERO,
     failures: 3,
     reasons: &[SPACE, INODES],
-    keys: &[THRESHOLD.key],
+    keys: &[THRESHOLD.key, PATHS.key],
     build: |options| {
         // Past the kubelet's own limit of 90%, where it evicts the pod that fills the disk.
         let threshold = options.get(&THRESHOLD).unwrap_or(95.0);
-        Box::new(DiskSpace { threshold })
+        let mut paths = vec!["/run".into(), "/var/log".into()];
+        paths.extend(options.get(&PATHS).unwrap_or_default());
+        Box::new(DiskSpace { threshold, paths })
     },
 };
 
 struct DiskSpace {
     threshold: f64,
+    /// Besides the node's own folders.
+    paths: Vec<PathBuf>,
 }
 
 struct Usage {
@@ -66,26 +69,24 @@ struct Usage {
 impl Check for DiskSpace {
     fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
         Box::pin(async move {
+            let mut dirs = cx.recent_facts().await?.kubelet.own_dirs();
+            dirs.extend(self.paths.iter().cloned());
             let (mut devices, mut findings) = (Vec::new(), Vec::new());
-            for dir in cx.facts().await?.kubelet.own_dirs() {
-                let (name, threshold) = (dir.display().to_string(), self.threshold);
+            for (dir, seen) in dirs
+                .iter()
+                .zip(look_at_all(cx, &dirs, self.threshold).await)
+            {
+                let name = dir.display().to_string();
                 let what = format!("the filesystem of {name}");
-                let seen = cx
-                    .blocking(&what, move |host| look(host, &dir, threshold))
-                    .await;
-                let pair =
-                    match seen.and_then(|seen| seen.map_err(|error| cannot_read(&what, &error))) {
-                        Ok(Some((device, pair))) if !devices.contains(&device) => {
-                            devices.push(device);
-                            pair
-                        }
-                        Ok(_) => continue,
-                        Err(why) => [SPACE.without_result(&why), INODES.without_result(&why)],
-                    };
-                findings.extend(pair.map(|mut finding| {
-                    finding.subject.key.clone_from(&name);
-                    finding
-                }));
+                let pair = match seen.map_err(|error| cannot_read(&what, &error)) {
+                    Ok(Some((device, pair))) if !devices.contains(&device) => {
+                        devices.push(device);
+                        pair
+                    }
+                    Ok(_) => continue,
+                    Err(why) => [SPACE.without_result(&why), INODES.without_result(&why)],
+                };
+                findings.extend(pair.map(|finding| finding.about(&name)));
             }
             if findings.is_empty() {
                 return Err(NoResult::NotApplicable(
@@ -97,8 +98,30 @@ impl Check for DiskSpace {
     }
 }
 
-/// The folder's device and findings. Nothing if it does not exist, or is full by design.
-fn look(host: &Host, dir: &Path, threshold: f64) -> io::Result<Option<(u64, [Finding; 2])>> {
+/// A folder's device and findings. Nothing if it does not exist, or is full by design.
+type Seen = io::Result<Option<(u64, [Finding; 2])>>;
+
+/// One thread does for all, until a folder hangs. Then each gets its own.
+async fn look_at_all(cx: &mut CheckContext, dirs: &[PathBuf], threshold: f64) -> Vec<Seen> {
+    let all = dirs.to_vec();
+    let together = move |host: &Host| all.iter().map(|dir| look(host, dir, threshold)).collect();
+    if let Ok(seen) = cx.blocking("all filesystems", together).await {
+        return seen;
+    }
+    let apart = dirs.iter().cloned().enumerate().map(|(at, dir)| {
+        (format!("{at} {}", dir.display()), move |host: &Host| {
+            look(host, &dir, threshold)
+        })
+    });
+    let apart = apart.collect();
+    cx.blocking_each(apart)
+        .await
+        .into_iter()
+        .map(Result::flatten)
+        .collect()
+}
+
+fn look(host: &Host, dir: &Path, threshold: f64) -> Seen {
     let usage = match measure(host, dir) {
         Err(error) if error.kind() == ErrorKind::NotFound && dir != Path::new("/") => {
             return Ok(None);
@@ -140,7 +163,7 @@ fn judge(dir: &str, usage: &Usage, threshold: f64) -> [Finding; 2] {
             INODES.usage(&format!("inodes of {dir}"), used, limit, threshold)
         }
     };
-    [SPACE.raised_if(full >= threshold, &space), inodes]
+    [SPACE.judge(full, threshold, &space), inodes]
 }
 
 /// By the node's mount table, since the agent's own mounts of the node are all read-only.
@@ -154,7 +177,10 @@ mod tests {
     use std::os::unix::fs::symlink;
 
     use super::{Usage, judge};
-    use crate::checks::tests::*;
+    use crate::{
+        checks::tests::*,
+        host::fixture::{is_in_own_namespaces, shell},
+    };
 
     /// Below what any real filesystem holds.
     const ANY_USE: f64 = 0.0;
@@ -197,6 +223,31 @@ mod tests {
         node.write("/var/lib/kubelet/pods", "");
         node.write("/var/lib/containerd/meta", "");
         node.expect("DiskSpaceLow", Ok, "% full, with").await;
+    }
+
+    #[tokio::test]
+    async fn run_the_logs_and_the_configs_paths_are_judged_each_on_its_own_filesystem() {
+        if !is_in_own_namespaces() {
+            return;
+        }
+        let mut node = Node::configured("diskSpace", "threshold: 100%, paths: [/data, /absent]");
+        for dir in ["/run", "/var/log", "/data"] {
+            let path = node.path(dir).display().to_string();
+            shell(&format!(
+                "mkdir {path}; mount -n -t tmpfs -o size=64k,nr_inodes=3 none {path}"
+            ));
+            shell(&format!("head -c 64k /dev/zero >{path}/a; touch {path}/b"));
+            assert_eq!(
+                node.raised().await,
+                [
+                    format!("DiskSpaceLow: {dir} is 100% full, with 0 B free (threshold 100%)"),
+                    format!("InodesLow: 3 of 3 inodes of {dir} in use (100%, threshold 100%)"),
+                ]
+            );
+            shell(&format!("rm {path}/a"));
+            assert_eq!(node.raised().await, [""; 0]);
+            shell(&format!("umount -n {path}"));
+        }
     }
 
     #[tokio::test]

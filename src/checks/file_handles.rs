@@ -6,17 +6,15 @@ use futures_util::future::BoxFuture;
 
 use super::{
     context::CheckContext,
+    holders::Holders,
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
-use crate::model::{
-    builtin_conditions::RESOURCE_EXHAUSTED, finding::Attribution, options::CheckOption,
+use crate::{
+    host::holders::Resource,
+    model::{builtin_conditions::RESOURCE_EXHAUSTED, finding::Attribution, options::CheckOption},
 };
 
-const LOW: Reason = Reason {
-    name: "FileHandlesLow",
-    condition: Some(&RESOURCE_EXHAUSTED),
-    attribution: Attribution::NODE,
-};
+const LOW: Reason = Reason::new("FileHandlesLow", Attribution::NODE).raises(&RESOURCE_EXHAUSTED);
 /// What systemd sets `fs.file-max` to, to turn the limit off.
 const UNLIMITED: u64 = i64::MAX.cast_unsigned();
 const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");
@@ -30,12 +28,16 @@ pub static SPEC: CheckSpec = CheckSpec {
     keys: &[THRESHOLD.key],
     build: |options| {
         let threshold = options.get(&THRESHOLD).unwrap_or(90.0);
-        Box::new(FileHandles { threshold })
+        Box::new(FileHandles {
+            threshold,
+            holders: Holders::default(),
+        })
     },
 };
 
 struct FileHandles {
     threshold: f64,
+    holders: Holders,
 }
 
 impl Check for FileHandles {
@@ -45,12 +47,15 @@ impl Check for FileHandles {
                 let mut numbers = text.split_whitespace().map(|word| word.parse().ok());
                 Some((numbers.next()??, numbers.nth(1)??))
             })?;
-            Ok(vec![match limit {
+            let finding = match limit {
                 UNLIMITED.. => {
                     LOW.raised_if(false, &format!("{used} file handles in use, with no limit"))
                 }
                 _ => LOW.usage("file handles (fs.file-max)", used, limit, self.threshold),
-            }])
+            };
+            Ok(vec![
+                self.holders.name(cx, Resource::Descriptors, finding).await,
+            ])
         })
     }
 }

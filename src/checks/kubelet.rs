@@ -10,7 +10,12 @@ use super::{
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{Failure, facts::KUBELET_ANSWERED, kubelet::Address},
+    host::{
+        Failure,
+        facts::KUBELET_ANSWERED,
+        kubelet::Address,
+        netlink::{LinkState, Routing},
+    },
     model::{
         builtin_conditions::KUBELET_UNHEALTHY,
         finding::{Attribution, Verdict},
@@ -18,11 +23,8 @@ use crate::{
     },
 };
 
-const UNHEALTHY: Reason = Reason {
-    name: "KubeletUnhealthy",
-    condition: Some(&KUBELET_UNHEALTHY),
-    attribution: Attribution::NODE,
-};
+const UNHEALTHY: Reason =
+    Reason::new("KubeletUnhealthy", Attribution::NODE).raises(&KUBELET_UNHEALTHY);
 const ADDRESS: CheckOption<SocketAddr> = CheckOption::address("address");
 const ADVICE: &str = "set checks.kubelet.address";
 const MAX_BODY: usize = 64 * 1024;
@@ -77,6 +79,10 @@ impl Check for Kubelet {
                     match (failure, cx.require_hosts_network(), doubt) {
                         (_, Err(outside), _) => (Verdict::Unknown, format!("{error}; {outside}")),
                         (Failure::CannotAsk(_), ..) => (Verdict::Unknown, error),
+                        _ if is_loopback_down(cx).await => (
+                            Verdict::Unknown,
+                            format!("{error}; the loopback link is down"),
+                        ),
                         (_, _, Some(doubt)) => {
                             (Verdict::Unknown, format!("{doubt}, and {error}; {ADVICE}"))
                         }
@@ -92,6 +98,12 @@ impl Check for Kubelet {
     fn woken<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, ()> {
         Box::pin(cx.cluster_until(|cluster| cluster.has_kubelet != self.is_registered))
     }
+}
+
+/// No local address answers then, however well the kubelet is.
+async fn is_loopback_down(cx: &mut CheckContext) -> bool {
+    let link = cx.blocking("the loopback link", |_| Routing::open()?.loopback());
+    matches!(link.await, Ok(Ok(Some(link))) if link.state == LinkState::SetDown)
 }
 
 impl Kubelet {
@@ -127,7 +139,20 @@ mod tests {
         net::{TcpListener, TcpSocket},
     };
 
-    use crate::checks::tests::*;
+    use crate::{
+        checks::tests::*,
+        host::fixture::{is_in_own_namespaces, shell},
+    };
+
+    #[tokio::test]
+    async fn a_loopback_that_is_down_is_not_blamed_on_the_kubelet() {
+        if is_in_own_namespaces() {
+            let mut node = Node::configured("kubelet", "address: '127.0.0.1:10248'");
+            node.expect("KubeletUnhealthy", Raised, "refused").await;
+            shell("ip link set lo down");
+            node.expect("KubeletUnhealthy", Unknown, "").await;
+        }
+    }
 
     const REASON: &str = "KubeletUnhealthy";
 

@@ -1,12 +1,18 @@
 //! The host checks: what can be polled of a node without any other program.
 
 mod context;
+mod holders;
 mod runner;
 mod spec;
 #[cfg(test)]
 mod tests;
+mod unit_journal;
 
-pub use self::{context::CheckContext, runner::Runner, spec::CheckSpec};
+pub use self::{
+    context::{CheckContext, Shared},
+    runner::Runner,
+    spec::CheckSpec,
+};
 
 /// Declares each check's module, and lists its `SPEC`.
 macro_rules! registry {
@@ -29,6 +35,14 @@ registry! {
     stuck_tasks,
     zombies,
     stuck_pods,
+    network,
+    units,
+    mounts,
+    block_devices,
+    inotify,
+    certificates,
+    reachability,
+    cloud,
 }
 
 pub fn find(name: &str) -> Option<&'static CheckSpec> {

@@ -7,17 +7,15 @@ use procfs::{FromRead, LoadAverage};
 
 use super::{
     context::CheckContext,
+    holders::Holders,
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
-use crate::model::{
-    builtin_conditions::RESOURCE_EXHAUSTED, finding::Attribution, options::CheckOption,
+use crate::{
+    host::holders::Resource,
+    model::{builtin_conditions::RESOURCE_EXHAUSTED, finding::Attribution, options::CheckOption},
 };
 
-const LOW: Reason = Reason {
-    name: "PidsLow",
-    condition: Some(&RESOURCE_EXHAUSTED),
-    attribution: Attribution::NODE,
-};
+const LOW: Reason = Reason::new("PidsLow", Attribution::NODE).raises(&RESOURCE_EXHAUSTED);
 const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");
 
 pub static SPEC: CheckSpec = CheckSpec {
@@ -29,12 +27,16 @@ pub static SPEC: CheckSpec = CheckSpec {
     keys: &[THRESHOLD.key],
     build: |options| {
         let threshold = options.get(&THRESHOLD).unwrap_or(90.0);
-        Box::new(Pids { threshold })
+        Box::new(Pids {
+            threshold,
+            holders: Holders::default(),
+        })
     },
 };
 
 struct Pids {
     threshold: f64,
+    holders: Holders,
 }
 
 impl Check for Pids {
@@ -51,7 +53,10 @@ impl Check for Pids {
             } else {
                 ("threads (kernel.threads-max)", threads_max)
             };
-            Ok(vec![LOW.usage(what, threads.into(), limit, self.threshold)])
+            let finding = LOW.usage(what, threads.into(), limit, self.threshold);
+            Ok(vec![
+                self.holders.name(cx, Resource::Threads, finding).await,
+            ])
         })
     }
 }

@@ -23,16 +23,9 @@ use crate::{
     },
 };
 
-const MEMORY: Reason = Reason {
-    name: "MemoryStall",
-    condition: Some(&RESOURCE_EXHAUSTED),
-    attribution: Attribution::UNVERIFIED,
-};
-const IO: Reason = Reason {
-    name: "IOStall",
-    condition: Some(&RESOURCE_EXHAUSTED),
-    attribution: Attribution::UNVERIFIED,
-};
+const MEMORY: Reason =
+    Reason::new("MemoryStall", Attribution::UNVERIFIED).raises(&RESOURCE_EXHAUSTED);
+const IO: Reason = Reason::new("IOStall", Attribution::UNVERIFIED).raises(&RESOURCE_EXHAUSTED);
 /// The node is short of memory with less than this share available.
 const MEMORY_SHORT_PERCENT: f64 = 10.0;
 const THRESHOLD: CheckOption<f64> = CheckOption::percent("threshold");
@@ -93,7 +86,7 @@ impl Pressure {
             "all busy tasks waited for {what} {stalled}% of the time (threshold {threshold}%)"
         );
         if stalled < threshold {
-            return reason.finding(Verdict::Ok, &message);
+            return reason.judge(stalled, threshold, &message);
         }
         let (is_short, sign) = shortage();
         let mut finding = reason.finding(Verdict::Raised, &format!("{message}; {sign}"));

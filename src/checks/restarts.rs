@@ -2,43 +2,35 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    io::{self, ErrorKind},
     path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use futures_util::future::BoxFuture;
-use jiff::Timestamp;
 
 use super::{
     context::CheckContext,
     runner::BOOT_GRACE,
     spec::{Check, CheckResult, CheckSpec, Reason},
+    unit_journal::{Moment, UnitJournal, UnitLog},
 };
 use crate::{
     host::{self, Host, kubelet::Kubelet, lock, systemd},
-    logs::journal::Reader,
     model::{
         builtin_conditions::{FREQUENT_CONTAINERD_RESTART, FREQUENT_KUBELET_RESTART},
         finding::{Attribution, Finding},
+        input::Timing,
         options::CheckOption,
-        plan::JournalFilter,
         time::{Now, show_duration},
     },
 };
 
-const KUBELET: Reason = Reason {
-    name: "FrequentKubeletRestart",
-    condition: Some(&FREQUENT_KUBELET_RESTART),
-    attribution: Attribution::NODE,
-};
-const CONTAINERD: Reason = Reason {
-    name: "FrequentContainerdRestart",
-    condition: Some(&FREQUENT_CONTAINERD_RESTART),
-    attribution: Attribution::NODE,
-};
-const THRESHOLD: CheckOption<f64> = CheckOption::count("threshold", "starts", MAX_STARTS);
+const KUBELET: Reason =
+    Reason::new("FrequentKubeletRestart", Attribution::NODE).raises(&FREQUENT_KUBELET_RESTART);
+const CONTAINERD: Reason = Reason::new("FrequentContainerdRestart", Attribution::NODE)
+    .raises(&FREQUENT_CONTAINERD_RESTART);
+const THRESHOLD: CheckOption<f64> = CheckOption::count("threshold", "starts", UnitLog::MAX_STARTS);
 
 pub static SPEC: CheckSpec = CheckSpec {
     name: "restarts",
@@ -51,48 +43,32 @@ pub static SPEC: CheckSpec = CheckSpec {
         Box::new(Restarts {
             threshold: options.get(&THRESHOLD).unwrap_or(5.0),
             history: Arc::default(),
+            judged: Vec::new(),
         })
     },
 };
 
-const WINDOW: Duration = Duration::from_mins(20);
-const MAX_STARTS: u32 = 1000;
-/// systemd's `SD_MESSAGE_UNIT_STARTED`, whatever the unit's description and systemd's wording.
-const UNIT_STARTED: &str = "39f53479d3a045ac8e11786248231fbf";
-
-/// `SD_MESSAGE_UNIT_PROCESS_EXIT` and `SD_MESSAGE_UNIT_FAILURE_RESULT`, which outrank a start.
-const UNIT_FAILED: [&str; 2] = [
-    "98e322203f7a4ed290d09fe03c09fe15",
-    "d9b373ed55a64feb8242e02dbe79a49c",
-];
-/// The log levels that leave out `info`, at which starts are logged.
-const ABOVE_INFO: [&str; 12] = [
-    "emerg", "alert", "crit", "err", "warning", "notice", "0", "1", "2", "3", "4", "5",
-];
-
 struct Restarts {
     threshold: f64,
-    /// Shared with the thread that reads, so that a slow first read goes on and is not lost.
+    /// Shared with the thread that reads.
     history: Arc<Mutex<History>>,
+    /// Each unit, with its last start as of the last run.
+    judged: Vec<(String, Option<Moment>)>,
 }
 
+/// Each unit that has been found to hold the kubelet or the runtime. It stays, since a kubelet
+/// that has stopped no longer tells its own.
 #[derive(Default)]
-struct History {
-    reader: Option<Reader>,
-    /// Each unit that has been found to hold the kubelet or the runtime.
-    units: BTreeMap<String, Starts>,
-    /// Whether systemd's entries have shown a failure of one of them, and anything at level `info`.
-    has_failure: bool,
-    has_info: bool,
-}
+struct History(BTreeMap<String, Starts>);
 
 #[derive(Default)]
 struct Starts {
     /// Which of [`SPEC`]'s reasons it counts for.
     reasons: [bool; 2],
-    /// The uptimes at which its starts leave the window. Absent until the journal has shown one.
-    logged: Option<VecDeque<Duration>>,
-    /// The same by its invocation ID, which shows at most one start for each run of the check.
+    /// How many the journal has in the window, if it knows the unit.
+    logged: Option<usize>,
+    /// The uptimes at which its starts leave the window, by its invocation ID. That shows at most
+    /// one start for each run of the check.
     polled: VecDeque<Duration>,
     invocation: Option<PathBuf>,
 }
@@ -101,108 +77,98 @@ impl Check for Restarts {
     fn run<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, CheckResult> {
         Box::pin(async move {
             let (history, threshold) = (Arc::clone(&self.history), self.threshold);
-            let look = move |host: &Host| lock(&history).judge(host, host::now(), threshold);
-            cx.blocking("the kubelet's config or the journal", look)
-                .await
+            let (journal, timing) = (cx.unit_journal(), cx.timing);
+            let look = move |host: &Host| {
+                let known = host.last_facts().filter(|_| timing == Timing::Early);
+                let facts = known.unwrap_or_else(|| host.facts());
+                let mut history = lock(&history);
+                let findings = history.judge(host, &facts.kubelet, &journal, host::now, threshold);
+                let last = |unit: &String| (unit.clone(), last_start(&journal.log(), unit));
+                (findings, history.0.keys().map(last).collect())
+            };
+            self.judged.clear();
+            let (findings, judged) = cx
+                .blocking("the kubelet's config or the journal", look)
+                .await?;
+            self.judged = judged;
+            Ok(findings)
         })
+    }
+
+    fn woken<'a>(&'a mut self, cx: &'a mut CheckContext) -> BoxFuture<'a, ()> {
+        Box::pin(
+            cx.unit_journal().until(|log| {
+                (self.judged.iter()).any(|(unit, last)| last_start(log, unit) != *last)
+            }),
+        )
     }
 }
 
+fn last_start(log: &UnitLog, unit: &str) -> Option<Moment> {
+    log.units.get(unit)?.starts.back().copied()
+}
+
 impl History {
-    fn judge(&mut self, host: &Host, now: Now, threshold: f64) -> Vec<Finding> {
-        let kubelet = &host.facts().kubelet;
-        let joined = joined(host, kubelet);
+    fn judge(
+        &mut self,
+        host: &Host,
+        kubelet: &Kubelet,
+        journal: &UnitJournal,
+        now: impl Fn() -> Now,
+        threshold: f64,
+    ) -> Vec<Finding> {
         let units = [&kubelet.units, &kubelet.runtime_units];
-        self.follow(units);
-        let read = self.read(host, now, joined);
-        let logs_starts = (self.has_info || !self.has_failure) && keeps_info(host);
-        for (unit, starts) in &mut self.units {
-            starts.poll(systemd::invocation(host, unit), now.uptime);
+        for (at, units) in units.into_iter().enumerate() {
+            for unit in units {
+                self.0.entry(unit.clone()).or_default().reasons[at] = true;
+            }
         }
+        let (read, now, joined) = (journal.catch_up(&now), now(), kubelet.joined(host));
+        // Setting a node up restarts both, and a kubelet restarts in a loop until it has joined.
+        let counts = |start: &&Moment| {
+            start.age(now) < UnitLog::WINDOW
+                && start.since_boot >= BOOT_GRACE
+                && Some(start.wall) >= joined
+        };
+        for (unit, starts) in &mut self.0 {
+            starts.poll(systemd::invocation(host, unit), now.uptime);
+            starts.logged =
+                (journal.log().units.get(unit)).map(|it| it.starts.iter().filter(counts).count());
+        }
+        let has_only_failures = {
+            let log = journal.log();
+            !log.has_info && log.failures > 0
+        };
+        let logs_starts = !has_only_failures && systemd::keeps_info(host);
         let judge = |(at, reason): (usize, &Reason)| {
             let likeliest = units[at].first();
-            let own = || (self.units.iter()).filter(move |(_, starts)| starts.reasons[at]);
+            let own = || (self.0.iter()).filter(move |(_, starts)| starts.reasons[at]);
             let is_in_use = kubelet.configured || own().any(|(_, starts)| starts.logged.is_some());
-            let count = |starts: &Starts| match &starts.logged {
-                _ if !logs_starts => starts.polled.len(),
-                logged => logged.as_ref().map_or(0, VecDeque::len),
+            let count = |starts: &Starts| {
+                let polled = if logs_starts { 0 } else { starts.polled.len() };
+                polled.max(starts.logged.unwrap_or(0))
             };
             let busiest =
                 own().max_by_key(|(unit, starts)| (count(starts), Some(*unit) == likeliest));
             let Some((unit, starts)) = busiest.filter(|_| is_in_use) else {
                 return reason.absent("its unit is not in use");
             };
+            let (count, window) = (count(starts), show_duration(UnitLog::WINDOW));
+            let sees_all = logs_starts || starts.invocation.is_some();
             match &read {
-                Err(error) if lacks_systemd(host, error) => reason.absent("there is no journal"),
-                Err(error) => reason.unknown(&format!("cannot read the journal: {error}")),
-                Ok(()) if !logs_starts && starts.invocation.is_none() => reason.unknown(&format!(
+                Err(why) => reason.without_result(why),
+                Ok(()) if !sees_all && (count as f64) < threshold => reason.unknown(&format!(
                     "the journal keeps no entries of level info, such as the starts of {unit}"
                 )),
                 Ok(()) => {
-                    let (count, window) = (count(starts), show_duration(WINDOW));
                     let message = format!(
                         "starts of {unit} in the last {window}: {count} (threshold {threshold})"
                     );
-                    reason.raised_if(count as f64 >= threshold, &message)
+                    reason.judge(count as f64, threshold, &message)
                 }
             }
         };
         SPEC.reasons.iter().enumerate().map(judge).collect()
-    }
-
-    /// A unit stays, since a kubelet that has stopped no longer tells its own.
-    fn follow(&mut self, units: [&Vec<String>; 2]) {
-        let known = self.units.len();
-        for (at, units) in units.into_iter().enumerate() {
-            for unit in units {
-                self.units.entry(unit.clone()).or_default().reasons[at] = true;
-            }
-        }
-        // A new unit's entries have been passed over, so the window is read again.
-        if self.units.len() > known {
-            self.reader = None;
-            for starts in self.units.values_mut().filter_map(|it| it.logged.as_mut()) {
-                starts.clear();
-            }
-        }
-    }
-
-    /// Takes in the entries since the last call.
-    fn read(&mut self, host: &Host, now: Now, joined: Option<Timestamp>) -> io::Result<()> {
-        let reader = if let Some(reader) = &mut self.reader {
-            reader
-        } else {
-            // A unit's filter would also read all that the kubelet itself logs.
-            let filter = JournalFilter::Identifier("systemd".to_owned());
-            let since = now.wall.checked_sub(WINDOW).ok();
-            self.reader
-                .insert(Reader::open(host, None, &filter, since)?)
-        };
-        while let Some(entry) = reader.next_entry()? {
-            if !entry.is_from_systemd() {
-                continue;
-            }
-            let id = entry.field("MESSAGE_ID").unwrap_or_default();
-            self.has_info |= id == UNIT_STARTED || entry.field("PRIORITY") == Some("6");
-            let Some(unit) = entry.field("UNIT").and_then(|it| self.units.get_mut(it)) else {
-                continue;
-            };
-            self.has_failure |= UNIT_FAILED.contains(&id);
-            if id != UNIT_STARTED {
-                continue;
-            }
-            let starts = unit.logged.get_or_insert_default();
-            // RunContext a node up restarts both, and a kubelet restarts in a loop until it has joined.
-            if entry.uptime < BOOT_GRACE || Some(entry.wall) < joined {
-                continue;
-            }
-            if starts.len() == MAX_STARTS as usize {
-                starts.pop_front();
-            }
-            let age = Duration::try_from(now.wall.duration_since(entry.wall)).unwrap_or_default();
-            starts.push_back(now.uptime + WINDOW.saturating_sub(age));
-        }
-        Ok(())
     }
 }
 
@@ -213,56 +179,24 @@ impl Starts {
             && (self.invocation.replace(new.clone())).is_some_and(|old| old != new)
             && now >= BOOT_GRACE
         {
-            self.polled.push_back(now + WINDOW);
+            self.polled.push_back(now + UnitLog::WINDOW);
         }
-        for starts in self.logged.iter_mut().chain([&mut self.polled]) {
-            starts.retain(|leaves| *leaves > now);
-        }
+        self.polled.retain(|leaves| *leaves > now);
     }
 }
-
-/// Whether systemd logs at level `info` and journald stores it, by their configs and the kernel's
-/// command line, which wins.
-fn keeps_info(host: &Host) -> bool {
-    let command_line = host.read("/proc/cmdline").unwrap_or_default();
-    let levels = [
-        (
-            "journald.conf",
-            "Journal",
-            "MaxLevelStore",
-            "systemd.journald.max_level_store=",
-        ),
-        ("system.conf", "Manager", "LogLevel", "systemd.log_level="),
-    ];
-    levels.into_iter().all(|(file, section, key, parameter)| {
-        let mut words = command_line.split_whitespace().rev();
-        let given = words.find_map(|word| Some(word.strip_prefix(parameter)?.to_owned()));
-        let level = given.or_else(|| systemd::setting(host, file, section, key).ok()?);
-        level.is_none_or(|level| !ABOVE_INFO.contains(&level.as_str()))
-    })
-}
-
-/// When the kubelet got its credentials.
-fn joined(host: &Host, kubelet: &Kubelet) -> Option<Timestamp> {
-    let kubeconfig = host.resolve(kubelet.kubeconfig.as_ref()?).ok()?;
-    kubeconfig.metadata().ok()?.modified().ok()?.try_into().ok()
-}
-
-fn lacks_systemd(host: &Host, error: &io::Error) -> bool {
-    error.kind() == ErrorKind::NotFound && !host.may_have("/run/systemd/system")
-}
-
 #[cfg(test)]
 mod tests {
     use std::{fs::File, io::Read};
 
+    use jiff::Timestamp;
     use memchr::memmem;
 
     use super::*;
     use crate::{
-        checks::tests::{KUBELET_CONFIG, Node},
+        checks::tests::{KUBELET_CONFIG, Node, log_units},
         host::fixture::Fixture,
-        model::finding::Verdict,
+        logs::journal::Reader,
+        model::{finding::Verdict, plan::JournalFilter},
     };
 
     const JOURNAL: &str = "/var/log/journal/0123456789abcdef0123456789abcdef/system.journal";
@@ -283,12 +217,19 @@ mod tests {
         node
     }
 
+    /// The check's memory, and the reader that it gets at its first run.
+    #[derive(Default)]
+    struct History(super::History, Option<UnitJournal>);
+
     fn judge(history: &mut History, node: &Fixture, after_first_start: u32) -> Vec<Finding> {
         let now = Now {
             wall: Timestamp::from_second(FIRST_START + i64::from(after_first_start)).unwrap(),
             uptime: Duration::from_secs(after_first_start.into()),
         };
-        history.judge(&node.host, now, 5.0)
+        let journal = history
+            .1
+            .get_or_insert_with(|| UnitJournal::new(&node.host));
+        (history.0).judge(&node.host, &node.host.facts().kubelet, journal, || now, 5.0)
     }
 
     #[test]
@@ -310,7 +251,8 @@ mod tests {
 
     #[test]
     fn a_journal_without_info_entries_leaves_the_count_to_the_units_invocations() {
-        let node = node_with_journal("", "");
+        let node = Fixture::with(&[(KUBELET_CONFIG, "healthzPort: 0")]);
+        log_units(&node, 0, &["failed cron.service"]);
         let drop_in = "/etc/systemd/journald.conf.d/quiet.conf";
         node.write(drop_in, "[Journal]\nMaxLevelStore=notice");
         let mut history = History::default();
@@ -323,6 +265,48 @@ mod tests {
         });
         assert_eq!(verdicts[5..], [Verdict::Ok, Verdict::Raised]);
         assert_eq!(judge(&mut history, &node, 1700)[0].verdict, Verdict::Ok);
+    }
+
+    #[tokio::test]
+    async fn each_attempt_counts_once_however_it_ends_and_whichever_unit_holds_the_kubelet() {
+        for (unit, round) in [
+            ("kubelet.service", &["started"][..]),
+            ("kubelet.service", &["starting", "failed", "start-failed"]),
+            ("kubelet.service", &["restart", "failed", "start-failed"]),
+            (
+                "kubelet.service",
+                &["restart", "stopped", "starting", "failed", "start-failed"],
+            ),
+            (
+                "k3s-agent.service",
+                &["failed", "restart", "starting", "started"],
+            ),
+        ] {
+            let mut node = Node::checking("restarts");
+            node.write(
+                &format!("/etc/systemd/system/{unit}"),
+                match unit {
+                    "kubelet.service" => "[Service]\nExecStart=/usr/bin/kubelet",
+                    _ => "[Service]\nExecStart=/usr/local/bin/k3s agent",
+                },
+            );
+            if unit.starts_with("k3s") {
+                node.write(
+                    "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/00-k3s-defaults.conf",
+                    "healthzPort: 0",
+                );
+            } else {
+                node.write(KUBELET_CONFIG, "healthzPort: 0");
+            }
+            let round: Vec<_> = round.iter().map(|what| format!("{what} {unit}")).collect();
+            let round: Vec<_> = round.iter().map(String::as_str).collect();
+            log_units(&node, 60, &round.repeat(4));
+            log_units(&node, 60, &["starting backup.service"; 9]);
+            node.expect(KUBELET.name, Verdict::Ok, "20m: 4 ").await;
+            log_units(&node, 0, &round.repeat(4));
+            let message = format!("starts of {unit} in the last 20m: 8 ");
+            node.expect(KUBELET.name, Verdict::Raised, &message).await;
+        }
     }
 
     #[test]

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::{
     context::{CheckContext, NoResult},
-    spec::{Check, CheckSpec},
+    spec::{Check, CheckSpec, Reason},
 };
 use crate::{
     host,
     model::{
         finding::{Finding, Verdict},
-        input::Poll,
+        input::{Poll, Timing},
         options::Options,
         time::show_duration,
     },
@@ -56,14 +56,16 @@ impl Runner {
             self.allow_for_boot(finding);
         }
         // A rule's ID is the mark that it has passed.
-        for finding in findings.iter().filter(|it| it.verdict == Verdict::Ok) {
+        for finding in (findings.iter()).filter(|it| it.verdict == Verdict::Ok && !it.keeps_problem)
+        {
             self.cx.note_seen(&finding.rule);
         }
         Poll {
             findings,
             took: host::uptime().saturating_sub(began),
             lacks_kubelet,
-            seen: std::mem::take(&mut self.cx.newly_seen),
+            marks: std::mem::take(&mut self.cx.changed_marks),
+            timing: std::mem::take(&mut self.cx.timing),
         }
     }
 
@@ -71,10 +73,13 @@ impl Runner {
     pub async fn woken(&mut self) {
         self.check.woken(&mut self.cx).await;
         tokio::time::sleep(WAKE_DELAY).await;
+        self.cx.timing = Timing::Early;
     }
 
     fn allow_for_boot(&self, finding: &mut Finding) {
+        let has_grace = |reason: &Reason| reason.has_boot_grace && reason.id() == finding.rule;
         if finding.verdict == Verdict::Raised
+            && self.spec.reasons.iter().any(has_grace)
             && !self.cx.has_seen(&finding.rule)
             && let Some(uptime) = self.cx.uptime().filter(|up| *up < BOOT_GRACE)
         {

@@ -1,4 +1,4 @@
-//! Whether the container runtime answers a CRI call on the socket that the kubelet uses.
+//! Whether the container runtime can list pods, on the socket that the kubelet uses.
 
 use std::{
     io,
@@ -16,16 +16,17 @@ use crate::{
     host::{Failure, Host, cri, detached::Detached, kubelet::Address},
     model::{
         builtin_conditions::CONTAINER_RUNTIME_UNHEALTHY,
-        finding::{Attribution, Verdict},
+        finding::{Attribution, Finding, Verdict},
         options::CheckOption,
+        time::show_duration,
     },
 };
 
-const UNHEALTHY: Reason = Reason {
-    name: "ContainerdUnhealthy",
-    condition: Some(&CONTAINER_RUNTIME_UNHEALTHY),
-    attribution: Attribution::NODE,
-};
+const UNHEALTHY: Reason =
+    Reason::new("ContainerdUnhealthy", Attribution::NODE).raises(&CONTAINER_RUNTIME_UNHEALTHY);
+/// Pods can load a runtime.
+const SLOW: Reason = Reason::new("RuntimeSlow", Attribution::UNVERIFIED);
+const THRESHOLD: CheckOption<Duration> = CheckOption::duration("threshold");
 const SOCKET: CheckOption<PathBuf> = CheckOption::socket("socket");
 const ADVICE: &str = "set checks.runtime.socket";
 
@@ -34,11 +35,12 @@ pub static SPEC: CheckSpec = CheckSpec {
     interval: Duration::from_secs(10),
     min_interval: Duration::ZERO,
     failures: 3,
-    reasons: &[UNHEALTHY],
-    keys: &[SOCKET.key],
+    reasons: &[UNHEALTHY, SLOW],
+    keys: &[SOCKET.key, THRESHOLD.key],
     build: |options| {
         Box::new(Runtime {
             given: options.get(&SOCKET),
+            threshold: options.get(&THRESHOLD).unwrap_or(Duration::from_secs(2)),
             answered: None,
             is_registered: false,
             connecting: Detached::default(),
@@ -49,6 +51,7 @@ pub static SPEC: CheckSpec = CheckSpec {
 struct Runtime {
     /// The config's socket.
     given: Option<PathBuf>,
+    threshold: Duration,
     /// Where it answered last time. The node is searched again only after a failure.
     answered: Option<Socket>,
     /// [`ClusterView::has_kubelet`](crate::model::cluster_view::ClusterView) at the last run.
@@ -75,13 +78,23 @@ impl Check for Runtime {
                 Some(socket) => socket,
                 None => self.find(cx).await?,
             };
+            let answer_timeout = cx.answer_timeout;
+            // A list takes long on a busy node.
+            let timeout = |call| answer_timeout * if call == cri::Call::Version { 1 } else { 2 };
             let reply = match &socket.path {
-                Ok(path) => cri::version(path, cx.answer_timeout, &mut self.connecting).await,
+                Ok(path) => cri::examine(path, timeout, &mut self.connecting).await,
                 Err(error) => Err(Failure::CannotAsk(error.to_string())),
             };
             let (name, has_answered) = (socket.name.display(), cx.has_seen(&UNHEALTHY.id()));
+            let slow = match &reply {
+                Ok(health) => self.judge_speed(health),
+                Err(_) => SLOW.absent("the runtime gave no answer to time"),
+            };
             let (verdict, message) = match reply {
-                Ok(version) => (Verdict::Ok, format!("{version} answered on {name}")),
+                Ok(health) => (
+                    Verdict::Ok,
+                    format!("{} answered on {name}", health.runtime),
+                ),
                 // Docker's containerd, for one, has no CRI on purpose.
                 Err(_) if !socket.is_expected && !has_answered => {
                     return Err(NoResult::NoKubelet(
@@ -104,7 +117,7 @@ impl Check for Runtime {
                 ),
             };
             self.answered = (verdict == Verdict::Ok).then_some(socket);
-            Ok(vec![UNHEALTHY.finding(verdict, &message)])
+            Ok(vec![UNHEALTHY.finding(verdict, &message), slow])
         })
     }
 
@@ -114,6 +127,17 @@ impl Check for Runtime {
 }
 
 impl Runtime {
+    fn judge_speed(&self, health: &cri::Health) -> Finding {
+        let (call, took) = health.slowest;
+        let message = format!(
+            "{} took {} for {call:?} (threshold {})",
+            health.runtime,
+            show_duration(took),
+            show_duration(self.threshold)
+        );
+        SLOW.judge(took.as_secs_f64(), self.threshold.as_secs_f64(), &message)
+    }
+
     async fn find(&self, cx: &mut CheckContext) -> Result<Socket, NoResult> {
         let (address, is_expected) = if let Some(socket) = &self.given {
             (Address::Known(socket.clone()), true)
@@ -160,6 +184,11 @@ fn locate(host: &Host, socket: &Path) -> io::Result<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use bytes::Bytes;
+    use tokio::net::UnixListener;
+
     use crate::{checks::tests::*, host::cri::tests::Containerd};
 
     const REASON: &str = "ContainerdUnhealthy";
@@ -185,6 +214,130 @@ mod tests {
             assert!(finding.message.starts_with("containerd "));
             drop(containerd);
             node.expect(REASON, Raised, "Connection refused").await;
+        }
+    }
+
+    /// Answers each call after its delay in milliseconds, with its gRPC status and message.
+    fn serve(socket: &std::path::Path, answer: fn(&str) -> (u64, &'static str, &'static [u8])) {
+        let listener = UnixListener::bind(socket).unwrap();
+        let reply = async move |call: String, mut respond: h2::server::SendResponse<Bytes>| {
+            let (delay, status, message) = answer(&call);
+            tokio::time::sleep(Duration::from_millis(delay)).await;
+            let mut body = respond.send_response(http::Response::new(()), false)?;
+            body.send_data([&[0; 5], message].concat().into(), false)?;
+            let status = ("grpc-status".parse().unwrap(), status.parse().unwrap());
+            body.send_trailers([status].into_iter().collect())
+        };
+        tokio::spawn(async move {
+            while let Result::Ok((stream, _)) = listener.accept().await {
+                let mut connection = h2::server::handshake(stream).await.unwrap();
+                while let Some(Result::Ok((request, respond))) = connection.accept().await {
+                    let call = request.uri().path().rsplit('/').next().unwrap().to_owned();
+                    tokio::spawn(async move { (reply(call, respond).await, request) });
+                }
+            }
+        });
+    }
+
+    const VERSION: (u64, &str, &[u8]) = (0, "0", b"\x12\x04mock");
+    const EMPTY: (u64, &str, &[u8]) = (0, "0", b"");
+
+    #[tokio::test]
+    async fn a_runtime_that_answers_version_is_unhealthy_if_another_call_hangs_or_fails() {
+        type Answer = fn(&str) -> (u64, &'static str, &'static [u8]);
+        let cases: [(Answer, _, _); 6] = [
+            (
+                |call| {
+                    if call == "Version" {
+                        VERSION
+                    } else {
+                        (u64::MAX >> 20, "0", b"")
+                    }
+                },
+                Raised,
+                "ListPodSandbox: no answer within",
+            ),
+            (
+                |call| {
+                    if call == "ListPodSandbox" {
+                        (0, "8", b"")
+                    } else {
+                        VERSION
+                    }
+                },
+                Raised,
+                "ListPodSandbox: gRPC status 8",
+            ),
+            (
+                |call| {
+                    if call == "ListContainers" {
+                        (0, "2", b"")
+                    } else {
+                        VERSION
+                    }
+                },
+                Raised,
+                "ListContainers: gRPC status 2",
+            ),
+            (
+                |call| {
+                    if call == "Status" {
+                        (0, "0", b"\x0a\x13\x0a\x11\x0a\x0cRuntimeReady\x1a\x01x")
+                    } else {
+                        VERSION
+                    }
+                },
+                Raised,
+                "RuntimeReady is false: x",
+            ),
+            (
+                |call| {
+                    if call == "Status" {
+                        (0, "0", b"\x0a\x10\x0a\x0e\x0a\x0cNetworkReady")
+                    } else {
+                        VERSION
+                    }
+                },
+                Ok,
+                "mock answered",
+            ),
+            (
+                |call| if call == "Version" { VERSION } else { EMPTY },
+                Ok,
+                "mock answered",
+            ),
+        ];
+        for (answer, verdict, text) in cases {
+            let mut node = node_with_socket("/run/cri.sock");
+            if text.contains("no answer") {
+                node.runner.cx.answer_timeout = Duration::from_secs(1);
+            }
+            serve(&node.path("/run/cri.sock"), answer);
+            node.expect(REASON, verdict, text).await;
+        }
+    }
+
+    #[tokio::test]
+    async fn a_slow_list_is_an_event_and_no_condition() {
+        for (threshold, verdict) in [("300ms", Raised), ("50s", Ok)] {
+            let mut node = Node::configured(
+                "runtime",
+                &format!("socket: /run/cri.sock, threshold: {threshold}"),
+            );
+            serve(&node.path("/run/cri.sock"), |call| {
+                if call == "ListPodSandbox" {
+                    (400, "0", b"")
+                } else {
+                    VERSION
+                }
+            });
+            assert!(
+                !node
+                    .expect("RuntimeSlow", verdict, "mock took")
+                    .await
+                    .can_raise()
+            );
+            node.expect(REASON, Ok, "").await;
         }
     }
 

@@ -12,6 +12,9 @@ use crate::model::{
     rule::{ConditionSpec, Rule, RuleId},
 };
 
+/// A problem ends only below this share of its threshold, so that a figure near it does not flap.
+pub const CLEARS_BELOW: f64 = 0.95;
+
 /// For each reason that they name, the findings are the whole truth. An error stands for all.
 pub type CheckResult = Result<Vec<Finding>, NoResult>;
 
@@ -45,10 +48,21 @@ impl CheckSpec {
         options: Options,
     ) -> Fragment {
         let mut fragment = Fragment::default();
+        let switches = || self.keys.iter().filter(|key| key.turns_on);
+        if switches().count() > 0 && switches().all(|key| !options.0.contains_key(key.name)) {
+            return fragment;
+        }
+        let is_tuned = interval.is_some() || failures.is_some();
         for reason in self.reasons {
+            let (failures, warns_early) = match reason.delay {
+                Delay::None => (1, false),
+                Delay::ConditionAfter(runs) if !is_tuned => (runs, true),
+                _ => (failures.unwrap_or(self.failures), false),
+            };
             fragment.rules.push(Rule {
                 condition: reason.condition.map(|condition| condition.kind.to_string()),
-                failures: failures.unwrap_or(self.failures),
+                failures,
+                warns_early,
                 ..Rule::new(&reason.id(), self.name, reason.name)
             });
             if let Some(condition) = reason.condition {
@@ -72,9 +86,49 @@ pub struct Reason {
     pub name: &'static str,
     pub condition: Option<&'static ConditionSpec>,
     pub attribution: Attribution,
+    delay: Delay,
+    /// Whether a failure is only Unknown in the first minutes after boot, until it has passed once.
+    pub has_boot_grace: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Delay {
+    /// The check's `failures`.
+    Failures,
+    /// For what only one run can see.
+    None,
+    /// An event at once, and the condition after this many runs. With `interval` or `failures` in
+    /// the config, it is as [`Self::Failures`].
+    ConditionAfter(u32),
 }
 
 impl Reason {
+    pub const fn new(name: &'static str, attribution: Attribution) -> Self {
+        Self {
+            name,
+            condition: None,
+            attribution,
+            delay: Delay::Failures,
+            has_boot_grace: true,
+        }
+    }
+
+    pub const fn raises(mut self, condition: &'static ConditionSpec) -> Self {
+        self.condition = Some(condition);
+        self
+    }
+
+    pub const fn delay(mut self, delay: Delay) -> Self {
+        self.delay = delay;
+        self
+    }
+
+    /// For a fault that no start-up explains.
+    pub const fn without_boot_grace(mut self) -> Self {
+        self.has_boot_grace = false;
+        self
+    }
+
     pub fn id(&self) -> RuleId {
         format!("check/{}", self.name).into()
     }
@@ -92,6 +146,35 @@ impl Reason {
             },
             message,
         )
+    }
+
+    /// Too little to raise a problem, and too much to end one.
+    pub fn undecided(&self, message: &str) -> Finding {
+        Finding {
+            keeps_problem: true,
+            ..self.finding(Verdict::Ok, message)
+        }
+    }
+
+    pub fn judge(&self, value: f64, threshold: f64, message: &str) -> Finding {
+        if value < threshold && value >= threshold * CLEARS_BELOW {
+            self.undecided(message)
+        } else {
+            self.raised_if(value >= threshold, message)
+        }
+    }
+
+    /// The subjects' findings, or for lack of any, that all is well.
+    pub fn or_ok(
+        &self,
+        findings: impl IntoIterator<Item = Finding>,
+        all_is_well: &str,
+    ) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(findings);
+        if findings.is_empty() {
+            findings.push(self.finding(Verdict::Ok, all_is_well));
+        }
+        findings
     }
 
     pub fn unknown(&self, cause: &str) -> Finding {
@@ -114,7 +197,7 @@ impl Reason {
         let percent = percent(used, limit);
         let message =
             format!("{used} of {limit} {what} in use ({percent}%, threshold {threshold}%)");
-        self.raised_if(percent >= threshold, &message)
+        self.judge(percent, threshold, &message)
     }
 }
 

@@ -9,15 +9,15 @@ use super::{
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::processes::{self, MAX_BLOCKED, MIN_SCAN_INTERVAL},
+    host::{
+        blocked::{self, Task},
+        cgroup,
+        processes::{self, MAX_BLOCKED, MIN_SCAN_INTERVAL},
+    },
     model::{finding::Attribution, options::CheckOption, time::show_duration},
 };
 
-const STUCK: Reason = Reason {
-    name: "TasksStuck",
-    condition: None,
-    attribution: Attribution::UNVERIFIED,
-};
+const STUCK: Reason = Reason::new("TasksStuck", Attribution::UNVERIFIED);
 const THRESHOLD: CheckOption<f64> = CheckOption::count("threshold", "processes", MAX_BLOCKED);
 
 pub static SPEC: CheckSpec = CheckSpec {
@@ -40,8 +40,8 @@ struct StuckTasks {
     threshold: f64,
     /// The uptime of the last scan.
     scanned: Duration,
-    /// By PID and [`sleeps`]: the scan that first found it blocked.
-    since: BTreeMap<(i32, u64), Duration>,
+    /// By PID and [`blocked::sleeps`]: the scan that first found it blocked.
+    since: BTreeMap<(u32, u64), Duration>,
 }
 
 impl Check for StuckTasks {
@@ -54,8 +54,8 @@ impl Check for StuckTasks {
             let survey = survey.map_err(|error| cannot_read("/proc", &error))?;
             self.scanned = survey.time;
             let (before, mut stuck) = (std::mem::take(&mut self.since), Vec::new());
-            for (pid, name) in &survey.blocked {
-                let Some(sleeps) = sleeps(cx, *pid) else {
+            for Task { id: pid, name, .. } in &survey.blocked {
+                let Some(sleeps) = blocked::sleeps(cx.host(), *pid) else {
                     continue;
                 };
                 let since = before.get(&(*pid, sleeps)).copied();
@@ -63,30 +63,29 @@ impl Check for StuckTasks {
                     .insert((*pid, sleeps), since.unwrap_or(survey.time));
                 stuck.extend(since.map(|since| (since, pid, name)));
             }
-            let longest = stuck.iter().min().map(|(since, pid, name)| {
-                let span = show_duration(survey.time.saturating_sub(*since));
-                format!("; {name} (PID {pid}) for {span}")
-            });
             let message = format!(
-                "processes in state D: {}, stuck since the last scan: {} (threshold {}){}",
+                "processes in state D: {}, stuck since the last scan: {} (threshold {})",
                 survey.blocked_count,
                 stuck.len(),
                 self.threshold,
-                longest.unwrap_or_default()
             );
-            Ok(vec![
-                STUCK.raised_if(stuck.len() as f64 >= self.threshold, &message),
-            ])
+            let mut finding = STUCK.judge(stuck.len() as f64, self.threshold, &message);
+            if let Some(&(since, &pid, name)) = stuck.iter().min() {
+                let span = show_duration(survey.time.saturating_sub(since));
+                finding.message = format!("{message}; {name} (PID {pid}) for {span}");
+                finding.subject.container = cgroup::container_of(cx.host(), pid);
+                let mount = cx.blocking("a blocked task's call", move |host| {
+                    blocked::mount_of(host, pid)
+                });
+                finding.detail = mount
+                    .await
+                    .ok()
+                    .flatten()
+                    .map(|it| format!("it waits on {it}"));
+            }
+            Ok(vec![finding])
         })
     }
-}
-
-/// How often a process has gone to sleep. One that is merely busy with I/O adds to this.
-fn sleeps(cx: &CheckContext, pid: i32) -> Option<u64> {
-    let status = cx.read_kernel_file(&format!("/proc/{pid}/status")).ok()?;
-    let mut lines = status.lines();
-    let count = lines.find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))?;
-    count.trim().parse().ok()
 }
 
 #[cfg(test)]

@@ -9,15 +9,14 @@ use super::{
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::processes::{self, MIN_SCAN_INTERVAL},
+    host::{
+        cgroup,
+        processes::{self, MIN_SCAN_INTERVAL},
+    },
     model::{finding::Attribution, options::CheckOption},
 };
 
-const MANY: Reason = Reason {
-    name: "TooManyZombies",
-    condition: None,
-    attribution: Attribution::UNVERIFIED,
-};
+const MANY: Reason = Reason::new("TooManyZombies", Attribution::UNVERIFIED);
 /// At most the kernel's highest `pid_max`.
 const THRESHOLD: CheckOption<f64> = CheckOption::count("threshold", "processes", 4_194_304);
 
@@ -55,12 +54,14 @@ impl Check for Zombies {
                 (survey.zombie_count, survey.zombie_parent, self.threshold);
             let message = format!("zombie processes: {count} (threshold {threshold})");
             if f64::from(count) < threshold {
-                return Ok(vec![MANY.raised_if(false, &message)]);
+                return Ok(vec![MANY.judge(count.into(), threshold, &message)]);
             }
             let name = cx.read_kernel_file(&format!("/proc/{parent}/comm"));
             let name = name.as_deref().map_or("a process", str::trim);
             let message = format!("{message}, such as the children of {name} (PID {parent})");
-            Ok(vec![MANY.raised_if(true, &message)])
+            let mut finding = MANY.raised_if(true, &message);
+            finding.subject.container = cgroup::container_of(cx.host(), parent.cast_unsigned());
+            Ok(vec![finding])
         })
     }
 }

@@ -13,6 +13,7 @@ use super::{
     output::{self, BAD, Format, GOOD, PLAIN, Table, UNSURE, counted},
 };
 use crate::{
+    checks,
     host::{self, Host},
     kernel, logs,
     model::{
@@ -20,7 +21,7 @@ use crate::{
         event::Incident,
         finding::{Finding, Verdict},
         input::Input,
-        plan::{LogSource, Plan, Task},
+        plan::{LogSource, Plan},
     },
     plugins::Plugins,
     pods::sources,
@@ -60,18 +61,13 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     look.at_manifests(&host, &node_name).await;
     look.at_logs(&host);
     let plugins = Plugins::new()?;
-    let lacks_kernel_log = matches!(
-        look.verdicts.get(kernel::DETECTOR),
-        Some((Verdict::Unknown, _))
-    );
-    let tasks = plan.probes.iter().map(|probe| &probe.task);
-    let mut runners: Vec<_> = tasks
-        .chain(lacks_kernel_log.then_some(&Task::MountTable))
-        .map(|task| Runner::new(task, &host, &plugins, watch::Sender::default().subscribe()))
+    let for_checks = checks::Shared::new(&host, &node_name, watch::Sender::default().subscribe());
+    let mut runners: Vec<_> = (plan.probes.iter())
+        .map(|probe| Runner::new(probe, &for_checks, &plugins))
         .collect();
     for runner in &mut runners {
         if let Runner::Check(check) = runner {
-            check.cx.read_timeout = READ_TIMEOUT;
+            (check.cx.read_timeout, check.cx.is_one_look) = (READ_TIMEOUT, true);
         }
     }
     for input in join_all(runners.iter_mut().map(Runner::run))

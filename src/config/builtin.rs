@@ -11,7 +11,7 @@ use crate::{
     checks::{CHECKS, CheckSpec},
     kernel,
     model::{
-        options::Options,
+        options::{MAX_ITEMS, OptionKey, OptionType, OptionValue, Options},
         plan::{Fragment, JournalFilter, Log, LogSource},
     },
     pods,
@@ -28,7 +28,9 @@ pub fn read(root: &Table, kernel_log: Log, context: &Context) -> Fragment {
     }
     all.extend(pods::fragment());
 
-    let reasons: Vec<_> = all.rules.iter().map(|rule| rule.reason.clone()).collect();
+    let mut reasons: Vec<_> = all.rules.iter().map(|rule| rule.reason.clone()).collect();
+    // Also those of the checks that are off.
+    reasons.extend((CHECKS.iter().flat_map(|check| check.reasons)).map(|it| it.name.to_owned()));
     let known: Vec<_> = reasons
         .iter()
         .map(String::as_str)
@@ -105,15 +107,29 @@ fn read_check(check: &CheckSpec, all: Option<&Table>) -> Fragment {
     else {
         return check.fragment(None, None, Options::default());
     };
-    let options = check.keys.iter().filter_map(|key| {
-        let parse = |field: &Field| {
-            (key.kind.parse(field.text()?)).map_or_else(|cause| field.refuse(cause), Some)
-        };
-        Some((key.name, table.read(key.name, parse)?))
-    });
+    let options = (check.keys.iter()).filter_map(|key| Some((key.name, read_option(key, &table)?)));
+    let switches = check.keys.iter().filter(|key| key.turns_on);
+    let switches: Vec<_> = switches.map(|key| key.name).collect();
+    if !switches.is_empty() && switches.iter().all(|key| table.get(key).is_none()) {
+        let own: Vec<_> = check.keys.iter().map(|key| key.name).collect();
+        table.forbid(&own, &format!("needs {}", switches.join(" or ")));
+    }
     check.fragment(
         table.read("interval", Field::span),
         table.read("failures", |field| field.count(MAX_FAILURES)),
         Options(options.collect()),
     )
+}
+
+/// An empty list counts as left out.
+fn read_option(key: &OptionKey, table: &Table) -> Option<OptionValue> {
+    let parse = |field: &Field| {
+        (key.kind.parse(field.text()?)).map_or_else(|cause| field.refuse(cause), Some)
+    };
+    if !matches!(key.kind, OptionType::List(_)) {
+        return table.read(key.name, parse);
+    }
+    let items = table.limited_list(key.name, MAX_ITEMS);
+    let items: Vec<_> = items.iter().filter_map(parse).collect();
+    (!items.is_empty()).then_some(OptionValue::List(items))
 }

@@ -4,7 +4,7 @@ use std::{cell::RefCell, fmt::Display, path::PathBuf, str::FromStr, time::Durati
 
 use super::keys::{self, Key};
 use crate::{
-    model::{names, time::parse_duration},
+    model::{names, options::parse_url, time::parse_duration},
     yaml::{Value, YamlNode},
 };
 
@@ -240,14 +240,8 @@ impl<'a> Field<'a> {
             .map(PathBuf::from)
     }
 
-    /// The mistake does not quote the URL, which may hold a secret.
     pub fn url(&self) -> Option<http::Uri> {
-        let url = self.text()?.parse::<http::Uri>().ok();
-        url.filter(|url| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url.host().is_some_and(|host| !host.is_empty())
-        })
-        .or_else(|| self.refuse("must be a URL that starts with http:// or https://"))
+        parse_url(self.text()?).map_or_else(|cause| self.refuse(cause), Some)
     }
 
     /// A reason or a condition's type.

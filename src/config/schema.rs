@@ -3,7 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::keys::{self, Key, Type};
-use crate::{checks::CHECKS, model::options::OptionType};
+use crate::{
+    checks::CHECKS,
+    model::options::{MAX_ITEMS, OptionType},
+};
 
 pub fn json_schema() -> Value {
     let mut schema = table(keys::ROOT, []);
@@ -46,7 +49,14 @@ fn of_option(kind: OptionType) -> Value {
         OptionType::Hours => number(8760),
         OptionType::Count { max, .. } => number(max),
         OptionType::Duration => of(Type::Duration),
-        OptionType::Address | OptionType::Socket => json!({"type": "string"}),
+        OptionType::Address | OptionType::Socket | OptionType::Path | OptionType::Url => {
+            json!({"type": "string"})
+        }
+        OptionType::Unit | OptionType::DnsName => of(Type::Text),
+        OptionType::Choice(words) => of(Type::Choice(words)),
+        OptionType::List(item) => {
+            json!({"type": "array", "items": of_option(*item), "maxItems": MAX_ITEMS})
+        }
     }
 }
 

@@ -159,8 +159,9 @@ fn a_condition_and_a_probe_go_with_the_last_of_their_rules() {
             && polls(&partly, "stuckTasks")
             && !polls(&partly, "zombies")
     );
-    let wholly =
-        plan("disable: [IOError, NvmeControllerFailed, zombies, stuckTasks, KubeletUnhealthy]");
+    let wholly = plan(
+        "disable: [IOError, NvmeControllerFailed, RaidFailed, zombies, stuckTasks, KubeletUnhealthy]",
+    );
     assert!(!wholly.has_condition("DiskProblem") && !wholly.has_condition("KubeletUnhealthy"));
     assert!(!polls(&wholly, "stuckTasks") && !polls(&wholly, "kubelet"));
 }
@@ -376,7 +377,8 @@ fn latin_1_is_harmless_in_a_comment_and_refused_in_a_value() {
 fn the_table_of_reasons_has_each_built_in_rule_with_its_condition_and_its_way_back() {
     let page = include_str!("../../docs/detections.md");
     let rows = page.lines().filter(|line| line.starts_with("| `"));
-    let mut rules = plan("{}").rules;
+    let all_on = "checks: {cloud: {provider: aws}, reachability: {names: [a]}}";
+    let mut rules = plan(all_on).rules;
     for row in rows {
         let cells: Vec<_> = row
             .split('|')
@@ -508,4 +510,49 @@ fn a_users_log_reason_and_condition_run_beside_built_in_ones_of_their_names() {
     assert_eq!(detectors, ["check:kubelet", "kubelet", "log:kernel"]);
     assert_eq!(plan.logs.len(), 3);
     assert!(plan.probes.iter().any(|probe| &*probe.name == "kubelet"));
+}
+
+#[test]
+fn a_check_that_is_off_runs_only_once_it_is_told_what_to_ask() {
+    for (config, is_on) in [
+        ("{}", [false, false]),
+        ("disable: [cloud, DnsFailing]", [false, false]),
+        (
+            "checks: {cloud: {interval: 1s}, reachability: {names: []}}",
+            [false, false],
+        ),
+        ("checks: {cloud: {provider: gce}}", [true, false]),
+        (
+            "checks: {reachability: {urls: ['https://a.example/']}}",
+            [false, true],
+        ),
+    ] {
+        let probes = plan(config).probes;
+        let polls = |name: &str| probes.iter().any(|probe| *probe.name == *name);
+        assert_eq!(["cloud", "reachability"].map(polls), is_on, "{config}");
+    }
+}
+
+#[test]
+fn a_checks_lists_and_choices_are_refused_with_their_cause() {
+    let many = format!("diskSpace: {{paths: [{}]}}", "/a, ".repeat(65));
+    for (checks, cause) in [
+        ("cloud: {provider: ibm}", "must be one of aws, gce, azure"),
+        (
+            "cloud: {endpoint: 'http://127.0.0.1:1'}",
+            "endpoint: needs provider",
+        ),
+        ("units: {critical: iscsid}", "must be a list"),
+        (
+            "units: {ignore: ['a b']}",
+            "ignore[0]: must be a unit's name",
+        ),
+        ("reachability: {names: ['https://a']}", "must be a DNS name"),
+        ("reachability: {urls: [a.example]}", "must be a URL"),
+        ("diskSpace: {paths: [data]}", "must be an absolute path"),
+        (&many, "at most 64 paths"),
+    ] {
+        let mistakes = mistakes(&*format!("checks: {{{checks}}}"));
+        assert!(mistakes.contains(cause), "{mistakes}");
+    }
 }

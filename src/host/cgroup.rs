@@ -15,6 +15,11 @@ pub fn of_task(host: &Host, pid: u32) -> io::Result<Vec<String>> {
     Ok(paths.map(str::to_owned).collect())
 }
 
+pub fn container_of(host: &Host, pid: u32) -> Option<ContainerRef> {
+    let paths = of_task(host, pid).ok()?;
+    paths.iter().find_map(|path| container(path))
+}
+
 /// The outermost pod in a path decides, since a pod may name the cgroups below its own.
 pub fn container(path: &str) -> Option<ContainerRef> {
     let mut segments = path.split('/').peekable();

@@ -81,6 +81,9 @@ pub fn tracking(address: SocketAddr, timeout: Duration) -> io::Result<Tracking> 
     const REQUEST: [u8; 6] = [6, 1, 0, 0, 0, 33];
     /// The version, a reply, the command, the reply's format and success.
     const REPLY: [u8; 10] = [6, 2, 0, 0, 0, 33, 0, 5, 0, 0];
+    const REFERENCE_ID: usize = 28;
+    /// With `local stratum` and no source, chronyd calls itself synchronized to this.
+    const OWN_CLOCK: [u8; 4] = [127, 127, 1, 1];
     const LEAP_STATUS: usize = 55;
     const UNSYNCHRONIZED: u8 = 3;
     const REFERENCE_SECONDS: usize = 56;
@@ -109,7 +112,9 @@ pub fn tracking(address: SocketAddr, timeout: Duration) -> io::Result<Tracking> 
     // Its floats are a signed exponent of 7 bits, and a signed fraction of 25.
     let float = i32::from_be_bytes(std::array::from_fn(|at| packet[CURRENT_CORRECTION + at]));
     Ok(Tracking {
-        synchronized: time.filter(|_| packet[LEAP_STATUS] != UNSYNCHRONIZED),
+        synchronized: time.filter(|_| {
+            packet[LEAP_STATUS] != UNSYNCHRONIZED && !packet[REFERENCE_ID..].starts_with(&OWN_CLOCK)
+        }),
         correction: f64::from(float << 7 >> 7) * 2_f64.powi((float >> 25) - 25),
     })
 }

@@ -1,4 +1,4 @@
-//! Asks the container runtime for its version, by a gRPC call on its CRI socket.
+//! Makes the CRI calls that the kubelet cannot do without, by gRPC on the runtime's socket.
 
 use std::{
     io::{self, ErrorKind},
@@ -7,6 +7,8 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
+use h2::client::SendRequest;
 use http::{HeaderMap, Request};
 use prost::Message;
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -15,10 +17,53 @@ use tokio::net::UnixStream;
 use super::{Failure, detached::Detached};
 use crate::model::time::show_duration;
 
-const VERSION: &str = "http://localhost/runtime.v1.RuntimeService/Version";
+const SERVICE: &str = "http://localhost/runtime.v1.RuntimeService";
 /// A gRPC frame's header: the compression flag and the length. All zeros is an empty message.
 const EMPTY_FRAME: [u8; 5] = [0; 5];
-const MAX_REPLY: usize = 4096;
+/// The rest of a reply is read and dropped.
+const KEPT_BYTES: usize = 4096;
+/// The kubelet refuses a longer reply.
+const MAX_REPLY: usize = 16 << 20;
+/// Wide enough for a full node's lists to come with no round trip.
+const WINDOW: u32 = 512 << 10;
+const UNIMPLEMENTED: &str = "gRPC status 12:";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Version,
+    ListPodSandbox,
+    ListContainers,
+    Status,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Health {
+    /// Such as `containerd v2.1.4`.
+    pub runtime: String,
+    pub slowest: (Call, Duration),
+}
+
+#[derive(prost::Message)]
+struct StatusResponse {
+    #[prost(message, tag = "1")]
+    status: Option<RuntimeStatus>,
+}
+
+#[derive(prost::Message)]
+struct RuntimeStatus {
+    #[prost(message, repeated, tag = "1")]
+    conditions: Vec<RuntimeCondition>,
+}
+
+#[derive(prost::Message)]
+struct RuntimeCondition {
+    #[prost(string, tag = "1")]
+    kind: String,
+    #[prost(bool, tag = "2")]
+    status: bool,
+    #[prost(string, tag = "3")]
+    reason: String,
+}
 
 #[derive(prost::Message)]
 struct VersionResponse {
@@ -34,17 +79,89 @@ impl From<h2::Error> for Failure {
     }
 }
 
-/// The runtime's name and version, such as `containerd v2.1.4`. `socket` is the agent's own path.
-pub async fn version(
+/// `socket` is the agent's own path. A failure names its call.
+pub async fn examine(
     socket: &Path,
-    timeout: Duration,
+    timeout: impl Fn(Call) -> Duration,
     connecting: &mut Detached,
-) -> Result<String, Failure> {
-    let stream = connect(socket, timeout, connecting).await?;
-    let late = |_| Failure::Unhealthy(format!("no answer within {}", show_duration(timeout)));
-    let reply = tokio::time::timeout(timeout, call(stream)).await;
-    name_and_version(&reply.map_err(late)??)
-        .ok_or_else(|| Failure::Unhealthy("the answer is not a CRI version".to_owned()))
+) -> Result<Health, Failure> {
+    let stream = connect(socket, timeout(Call::Version), connecting).await?;
+    let (client, connection) = (h2::client::Builder::new().initial_window_size(WINDOW))
+        .initial_connection_window_size(WINDOW)
+        .handshake(stream)
+        .await?;
+    let mut calls = std::pin::pin!(call_all(&client, timeout));
+    tokio::select! {
+        health = &mut calls => health,
+        // What arrived before the end is still there to read, and so is the error.
+        _ = connection => calls.await,
+    }
+}
+
+async fn call_all(
+    client: &SendRequest<Bytes>,
+    timeout: impl Fn(Call) -> Duration,
+) -> Result<Health, Failure> {
+    let (version, took) = timed(client, Call::Version, timeout(Call::Version)).await?;
+    let runtime = name_and_version(&version)
+        .ok_or_else(|| Failure::Unhealthy("the answer is not a CRI version".to_owned()))?;
+    let calls = [Call::ListPodSandbox, Call::ListContainers, Call::Status];
+    let replies = try_join_all(calls.map(|call| timed(client, call, timeout(call)))).await?;
+    if let Some(reason) = why_not_ready(&replies[2].0) {
+        return Err(Failure::Unhealthy(format!(
+            "Status: RuntimeReady is false: {reason}"
+        )));
+    }
+    let times = calls
+        .into_iter()
+        .zip(replies)
+        .map(|(call, (_, took))| (call, took));
+    // A runtime that is slow at everything is told by the call that the kubelet's pods depend on.
+    let slowest = (times.chain([(Call::Version, took)])).reduce(|slowest, next| {
+        if next.1 > slowest.1 * 5 / 4 {
+            next
+        } else {
+            slowest
+        }
+    });
+    Ok(Health {
+        runtime,
+        slowest: slowest.unwrap_or((Call::Version, took)),
+    })
+}
+
+async fn timed(
+    client: &SendRequest<Bytes>,
+    call: Call,
+    timeout: Duration,
+) -> Result<(Vec<u8>, Duration), Failure> {
+    let began = super::uptime();
+    let late = |_| {
+        Err(Failure::Unhealthy(format!(
+            "no answer within {}",
+            show_duration(timeout)
+        )))
+    };
+    let reply = tokio::time::timeout(timeout, exchange(client.clone(), call)).await;
+    let is_optional = matches!(call, Call::ListContainers | Call::Status);
+    let reply = match reply.unwrap_or_else(late) {
+        Err(Failure::Unhealthy(cause)) if is_optional && cause.starts_with(UNIMPLEMENTED) => {
+            Vec::new()
+        }
+        reply => reply.map_err(|cause| Failure::Unhealthy(format!("{call:?}: {cause}")))?,
+    };
+    Ok((reply, super::uptime().saturating_sub(began)))
+}
+
+/// `NetworkReady` does not count: it is false until a CNI is installed, and the kubelet reports it.
+fn why_not_ready(reply: &[u8]) -> Option<String> {
+    let reply = StatusResponse::decode(reply.get(EMPTY_FRAME.len()..)?).ok()?;
+    let mut conditions = reply.status?.conditions.into_iter();
+    Some(
+        conditions
+            .find(|it| it.kind == "RuntimeReady" && !it.status)?
+            .reason,
+    )
 }
 
 /// Even a connect that does not block looks its path up, which hangs on a dead mount.
@@ -74,18 +191,8 @@ async fn connect(
         })
 }
 
-async fn call(stream: UnixStream) -> Result<Vec<u8>, Failure> {
-    let (client, connection) = h2::client::handshake(stream).await?;
-    let mut exchange = std::pin::pin!(exchange(client));
-    tokio::select! {
-        reply = &mut exchange => reply,
-        // What arrived before the end is still there to read, and so is the error.
-        _ = connection => exchange.await,
-    }
-}
-
-async fn exchange(client: h2::client::SendRequest<Bytes>) -> Result<Vec<u8>, Failure> {
-    let request = Request::post(VERSION)
+async fn exchange(client: SendRequest<Bytes>, call: Call) -> Result<Vec<u8>, Failure> {
+    let request = Request::post(format!("{SERVICE}/{call:?}"))
         .header("content-type", "application/grpc")
         .header("te", "trailers")
         .body(())
@@ -95,12 +202,13 @@ async fn exchange(client: h2::client::SendRequest<Bytes>) -> Result<Vec<u8>, Fai
     let (head, mut body) = response.await?.into_parts();
     // A call that fails at once has its status among the headers.
     grpc_status(&head.headers)?;
-    let mut reply = Vec::new();
+    let (mut reply, mut length) = (Vec::new(), 0);
     while let Some(chunk) = body.data().await {
         let chunk = chunk?;
         body.flow_control().release_capacity(chunk.len())?;
-        reply.extend_from_slice(&chunk);
-        if reply.len() > MAX_REPLY {
+        reply.extend_from_slice(&chunk[..chunk.len().min(KEPT_BYTES - reply.len())]);
+        length += chunk.len();
+        if length > MAX_REPLY + EMPTY_FRAME.len() {
             return Err(Failure::Unhealthy("the answer is too long".to_owned()));
         }
     }
@@ -139,6 +247,11 @@ pub mod tests {
 
     const TIMEOUT: Duration = Duration::from_secs(30);
 
+    async fn version(socket: &Path, timeout: Duration) -> Result<String, Failure> {
+        let health = examine(socket, |_| timeout, &mut Detached::default()).await;
+        health.map(|health| health.runtime)
+    }
+
     /// A real containerd in user, mount and network namespaces, with all its files in one folder.
     pub struct Containerd {
         process: Child,
@@ -175,7 +288,7 @@ pub mod tests {
                 _folder: folder,
             };
             let began = std::time::Instant::now();
-            while !is_up(&version(socket, TIMEOUT, &mut Detached::default()).await) {
+            while !is_up(&version(socket, TIMEOUT).await) {
                 let alive = containerd.process.try_wait().unwrap().is_none();
                 let log = fs::read_to_string(&log).unwrap();
                 assert!(alive && began.elapsed() < TIMEOUT, "{log}");
@@ -203,9 +316,9 @@ pub mod tests {
         let answers = |reply: &Result<_, _>| format!("{reply:?}").contains("gRPC");
         let cri = "'io.containerd.grpc.v1.cri'";
         let _containerd = Containerd::start_with(&socket, cri, answers).await;
-        let cause = "gRPC status 12: unknown service runtime.v1.RuntimeService".to_owned();
+        let cause = "Version: gRPC status 12: unknown service runtime.v1.RuntimeService".to_owned();
         assert_eq!(
-            version(&socket, TIMEOUT, &mut Detached::default()).await,
+            version(&socket, TIMEOUT).await,
             Err(Failure::Unhealthy(cause))
         );
     }
@@ -215,10 +328,10 @@ pub mod tests {
         let folder = tempfile::tempdir().unwrap();
         let socket = folder.path().join("cri.sock");
         let _listener = UnixListener::bind(&socket).unwrap();
-        let reply = version(&socket, Duration::from_millis(20), &mut Detached::default()).await;
+        let reply = version(&socket, Duration::from_millis(20)).await;
         assert_eq!(
             reply,
-            Err(Failure::Unhealthy("no answer within 20ms".into()))
+            Err(Failure::Unhealthy("Version: no answer within 20ms".into()))
         );
     }
 
@@ -228,7 +341,7 @@ pub mod tests {
         let socket = folder.path().join("cri.sock");
         let listener = UnixListener::bind(&socket).unwrap();
         std::thread::spawn(move || drop(listener.accept()));
-        let reply = version(&socket, TIMEOUT, &mut Detached::default()).await;
+        let reply = version(&socket, TIMEOUT).await;
         assert!(matches!(reply, Err(Failure::Unhealthy(cause)) if !cause.contains("no answer")));
     }
 

@@ -17,18 +17,34 @@ pub struct Detached {
     running: Weak<()>,
 }
 
+fn timed_out(cause: String) -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, cause)
+}
+
 impl Detached {
     pub fn is_running(&self) -> bool {
         self.running.strong_count() > 0
     }
 
     /// Runs `call` on a thread of its own, and stops waiting for it after `deadline`.
-    pub async fn run<T: Send + 'static>(
+    pub fn run<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
         &mut self,
         deadline: Duration,
+        call: F,
+    ) -> impl Future<Output = io::Result<T>> + use<T, F> {
+        let started = self.start(call);
+        async move {
+            tokio::time::timeout(deadline, started?)
+                .await
+                .map_err(|_| timed_out(format!("no answer within {}", show_duration(deadline))))?
+                .map_err(io::Error::other)
+        }
+    }
+
+    fn start<T: Send + 'static>(
+        &mut self,
         call: impl FnOnce() -> T + Send + 'static,
-    ) -> io::Result<T> {
-        let timed_out = |cause: String| io::Error::new(io::ErrorKind::TimedOut, cause);
+    ) -> io::Result<oneshot::Receiver<T>> {
         if self.is_running() {
             return Err(timed_out("an earlier attempt still hangs".to_owned()));
         }
@@ -40,10 +56,7 @@ impl Detached {
             drop(running);
             let _ = reply.send(value);
         })?;
-        tokio::time::timeout(deadline, result)
-            .await
-            .map_err(|_| timed_out(format!("no answer within {}", show_duration(deadline))))?
-            .map_err(io::Error::other)
+        Ok(result)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The one cached view of the node. It outlives reloads and a stopped kubelet.
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{fs, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{Host, kubelet::Kubelet, lock};
 
@@ -12,6 +12,8 @@ pub struct NodeFacts {
     pub kubelet: Kubelet,
     /// Where the root, the kubelet's and the runtime's folders lead, through any symlinks.
     pub own_dirs: Vec<PathBuf>,
+    /// The uptime of the look.
+    pub time: Duration,
 }
 
 impl Host {
@@ -32,7 +34,11 @@ impl Host {
             .iter()
             .map(|dir| self.real_path(dir))
             .collect();
-        let facts = Arc::new(NodeFacts { kubelet, own_dirs });
+        let facts = Arc::new(NodeFacts {
+            kubelet,
+            own_dirs,
+            time: super::uptime(),
+        });
         let mut last = lock(&self.cache.facts);
         // A slow look that began before the kubelet did must not undo a later one.
         if facts.kubelet.running || !last.as_ref().is_some_and(|last| last.kubelet.running) {
@@ -57,6 +63,17 @@ impl Host {
     /// Returns whether the mark is new.
     pub fn note_seen(&self, mark: &str) -> bool {
         !self.has_seen(mark) && lock(&self.cache.seen_this_boot).insert(mark.to_owned())
+    }
+
+    pub fn forget_seen(&self, mark: &str) {
+        lock(&self.cache.seen_this_boot).remove(mark);
+    }
+
+    /// What follows `prefix` in each mark that has it.
+    pub fn seen_below(&self, prefix: &str) -> Vec<String> {
+        let marks = lock(&self.cache.seen_this_boot);
+        let rests = marks.iter().filter_map(|mark| mark.strip_prefix(prefix));
+        rests.map(str::to_owned).collect()
     }
 
     /// Whether the node has an NVIDIA GPU, with or without its driver.

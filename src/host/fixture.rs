@@ -1,6 +1,6 @@
 //! A node's file tree in a temporary folder, for tests.
 
-use std::{fs, path::PathBuf};
+use std::{env, fs, path::PathBuf, process::Command, thread};
 
 use tempfile::TempDir;
 
@@ -50,4 +50,30 @@ pub fn stat_line(
     format!(
         "{pid} ({name}) {state} {parent} 1 1 0 -1 {flags} 0 0 0 0 0 0 0 0 20 0 1 0 {start_time}{rest}\n"
     )
+}
+
+/// Runs a shell script, which must succeed.
+pub fn shell(script: &str) {
+    let output = Command::new("sh").args(["-ec", script]).output().unwrap();
+    assert!(output.status.success(), "{script}: {output:?}");
+}
+
+/// Runs the calling test again as root of new user, mount and network namespaces, with loopback up.
+/// True in that run. In the first it is false, once the other has passed.
+pub fn is_in_own_namespaces() -> bool {
+    const MARK: &str = "NODEVIGIL_TEST_IS_UNSHARED";
+    if env::var_os(MARK).is_some() {
+        shell("ip link set lo up");
+        return true;
+    }
+    let inner = Command::new("unshare")
+        .args(["--map-root-user", "--mount", "--net"])
+        .arg(env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap()])
+        .env(MARK, "1")
+        .output()
+        .unwrap();
+    let printed = String::from_utf8_lossy(&inner.stdout);
+    assert!(printed.contains("ok. 1 passed"), "{printed}{inner:?}");
+    false
 }

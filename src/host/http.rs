@@ -1,10 +1,12 @@
-//! One HTTP GET, for health endpoints and the manifest URL.
+//! One HTTP request with no body, for health endpoints, metadata services and the manifest URL.
 
 use std::{error::Error, io, iter, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Request, Response, Uri, uri::Scheme};
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, Uri, header::CONTENT_LENGTH, uri::Scheme,
+};
 use http_body_util::{BodyExt, Empty};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
@@ -51,6 +53,18 @@ pub async fn get(
     timeout: Duration,
     max_body: usize,
 ) -> Result<Response<Bytes>, Failure> {
+    send(host, Method::GET, url, headers, timeout, max_body).await
+}
+
+/// As [`get`], with any method.
+pub async fn send(
+    host: &Host,
+    method: Method,
+    url: &Uri,
+    headers: &HeaderMap,
+    timeout: Duration,
+    max_body: usize,
+) -> Result<Response<Bytes>, Failure> {
     let roots = if url.scheme() == Some(&Scheme::HTTPS) {
         authorities(host, timeout)
             .await
@@ -58,7 +72,7 @@ pub async fn get(
     } else {
         Arc::new(RootCertStore::empty())
     };
-    tokio::time::timeout(timeout, fetch(url, headers, roots, max_body))
+    tokio::time::timeout(timeout, fetch(method, url, headers, roots, max_body))
         .await
         .map_err(|_| Failure::Unhealthy(format!("no answer within {}", show_duration(timeout))))?
         .map_err(|error| classify(&*error))
@@ -92,6 +106,7 @@ async fn authorities(host: &Host, timeout: Duration) -> Result<Arc<RootCertStore
 }
 
 async fn fetch(
+    method: Method,
     url: &Uri,
     headers: &HeaderMap,
     roots: Arc<RootCertStore>,
@@ -112,6 +127,10 @@ async fn fetch(
         .build();
     let mut request = Request::get(url).body(Empty::<Bytes>::new())?;
     request.headers_mut().clone_from(headers);
+    if method != Method::GET {
+        request.headers_mut().insert(CONTENT_LENGTH, 0.into());
+        *request.method_mut() = method;
+    }
     let response = Client::builder(TokioExecutor::new())
         .build(connector)
         .request(request)

@@ -1,20 +1,27 @@
 //! Every read of the node's files and clocks, below `--host-root`.
 
+pub mod blocked;
+pub mod certificates;
 pub mod cgroup;
 pub mod chrony;
 pub mod cri;
 pub mod detached;
+pub mod dns;
+pub mod ethtool;
 pub mod facts;
 #[cfg(test)]
 pub mod fixture;
+pub mod holders;
 pub mod http;
 pub mod inotify;
 pub mod kubelet;
 pub mod mounts;
+pub mod netlink;
 pub mod network;
 pub mod peer;
 pub mod processes;
 pub mod systemd;
+pub mod table_watch;
 pub mod wait;
 
 use std::{
@@ -150,6 +157,18 @@ impl Host {
             Some(paths)
         };
         matches().unwrap_or_else(|| vec![path.to_owned()])
+    }
+
+    /// The names in a folder, in order. One that does not exist has none.
+    pub fn list(&self, folder: impl AsRef<Path>) -> io::Result<Vec<String>> {
+        let mut names = match self.resolve(folder).and_then(fs::read_dir) {
+            Err(error) if is_absent(&error) => Vec::new(),
+            entries => (entries?.flatten())
+                .map(|entry| entry.file_name().to_string_lossy().into_owned())
+                .collect(),
+        };
+        names.sort();
+        Ok(names)
     }
 
     pub fn locate(&self, place: &Place) -> io::Result<PathBuf> {

@@ -12,7 +12,7 @@ use nix::libc::{ESRCH, PF_KTHREAD};
 use procfs::FromRead;
 pub use procfs::process::Stat as ProcessStat;
 
-use super::Host;
+use super::{Host, blocked::Task};
 
 /// A scan is the one cost that grows with the node's load.
 pub const MIN_SCAN_INTERVAL: Duration = Duration::from_mins(2);
@@ -71,8 +71,8 @@ pub struct Survey {
     /// The uptime of the scan.
     pub time: Duration,
     pub blocked_count: u32,
-    /// The first [`MAX_BLOCKED`] in state D, by PID and name.
-    pub blocked: Vec<(i32, String)>,
+    /// The first [`MAX_BLOCKED`] in state D.
+    pub blocked: Vec<Task>,
     pub zombie_count: u32,
     /// By majority vote: if one parent has most of the zombies, it is this one.
     pub zombie_parent: i32,
@@ -111,7 +111,7 @@ impl Survey {
             'D' if process.flags & PF_KTHREAD.cast_unsigned() == 0 => {
                 self.blocked_count += 1;
                 if self.blocked_count <= MAX_BLOCKED {
-                    self.blocked.push((process.pid, process.comm.clone()));
+                    self.blocked.push(Task::of(process));
                 }
             }
             'Z' => {

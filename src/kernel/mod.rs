@@ -1,7 +1,6 @@
 //! The built-in rules for the kernel log, and the proof that their conditions need.
 
 pub mod kmsg;
-pub mod mount_table;
 mod oom;
 mod proof;
 mod reader;
@@ -12,7 +11,7 @@ pub mod task_names;
 mod tests;
 mod wording;
 
-use self::rules::{Clears, gpu::GPU_XID, storage};
+use self::rules::{Clears, gpu::GPU_XID};
 pub use self::{
     proof::{OwnershipCheck, is_over, judge},
     reader::Reader,
@@ -35,7 +34,6 @@ pub fn fragment(mut log: Log, has_gpu: bool) -> Fragment {
         let id = format!("{ID_PREFIX}{}", reason.name);
         let mut rule = Rule::new(&id, DETECTOR, reason.name);
         rule.counting = reason.counting;
-        rule.in_mount_table = [storage::READ_ONLY, storage::XFS_SHUT_DOWN].contains(&reason.name);
         if let Some((condition, clears)) = reason.raises {
             rule.condition = Some(condition.kind.to_string());
             match clears {

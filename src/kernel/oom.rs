@@ -138,6 +138,8 @@ impl Oom {
         let process = unescape(kill.process).into_owned();
         let cause = report.cause.as_deref().or(cause).unwrap_or("out of memory");
         let finding = Finding {
+            holders: Vec::new(),
+            keeps_problem: false,
             rule: rule.clone(),
             verdict: Verdict::Raised,
             // Any pod can cause a kill, even one of a task outside it.

@@ -184,7 +184,7 @@ pub fn is_over(host: &Host, recheck: &Recheck) -> io::Result<bool> {
             device,
         } => {
             let mut is_mounted = false;
-            each_mount(host, |mount, _| {
+            each_mount(host, |mount| {
                 let is_listed = mount.id == *mount_id || other_mount_ids.contains(&mount.id);
                 is_mounted |= is_listed && mount.number == *device;
             })?;

@@ -189,6 +189,8 @@ impl Recognizer {
         let groups = self.exact().captures(line.as_bytes())?;
         let fill = |template| Some(one_line(&expand(&groups, template)?));
         Some(Finding {
+            holders: Vec::new(),
+            keeps_problem: false,
             rule: rule.clone(),
             attribution: self.wording.attribution.unwrap_or(attribution),
             verdict: match self.wording.role {

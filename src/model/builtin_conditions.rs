@@ -37,7 +37,7 @@ pub static RESOURCE_EXHAUSTED: ConditionSpec = ConditionSpec::fixed(
 pub static CLOCK_UNSYNCHRONIZED: ConditionSpec = ConditionSpec::fixed(
     "ClockUnsynchronized",
     "ClockIsSynchronized",
-    "the time daemon keeps the clock synchronized",
+    "nothing shows that the clock is off",
 );
 pub static KUBELET_UNHEALTHY: ConditionSpec = ConditionSpec::fixed(
     "KubeletUnhealthy",
@@ -58,6 +58,21 @@ pub static FREQUENT_CONTAINERD_RESTART: ConditionSpec = ConditionSpec::fixed(
     "FrequentContainerdRestart",
     "NoFrequentContainerdRestart",
     "containerd is not restarting often",
+);
+pub static NETWORK_PROBLEM: ConditionSpec = ConditionSpec::fixed(
+    "NetworkProblem",
+    "NetworkIsHealthy",
+    "the node has lost no link, default route or forwarding",
+);
+pub static UNIT_PROBLEM: ConditionSpec = ConditionSpec::fixed(
+    "UnitProblem",
+    "CriticalUnitsAreUp",
+    "no critical unit is down",
+);
+pub static MAINTENANCE_PLANNED: ConditionSpec = ConditionSpec::fixed(
+    "MaintenancePlanned",
+    "NoMaintenancePlanned",
+    "the cloud has given no notice for this machine",
 );
 pub static STATIC_POD_PROBLEM: ConditionSpec = ConditionSpec::fixed(
     "StaticPodProblem",

@@ -10,6 +10,8 @@ use super::{pod::Pod, time::Now};
 pub struct ClusterView {
     /// Whether a kubelet has written the Node's status, so that there is one to be found.
     pub has_kubelet: bool,
+    /// Whether the Node has an IPv6 address.
+    pub has_ipv6: bool,
     pub pods: ApiPods,
     /// The API server's last `Date`, and the uptime at which it came.
     pub api_date: Option<(Timestamp, Duration)>,

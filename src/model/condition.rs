@@ -52,3 +52,13 @@ impl fmt::Display for Status {
         formatter.write_str(self.name())
     }
 }
+
+/// In a message, it comes before the pods and processes that hold the most.
+pub const HELD_BY: &str = "; held most by ";
+/// In a condition's message, it comes before each further cause.
+pub const ALSO: &str = "; also ";
+
+/// What any tenant may read of a message.
+pub fn without_holders(message: &str) -> &str {
+    message.split(HELD_BY).next().unwrap_or_default()
+}

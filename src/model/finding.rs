@@ -18,6 +18,11 @@ pub struct Finding {
     /// Figures and causes, which follow the message and the pod's name after a colon.
     pub detail: Option<String>,
     pub subject: Subject,
+    /// Who has the most of what runs short, the largest first. They may be of several tenants, so
+    /// such a finding has no pod as its subject.
+    pub holders: Vec<Holder>,
+    /// With [`Verdict::Ok`]: it raises nothing, but does not end the subject's active problem either.
+    pub keeps_problem: bool,
 }
 
 impl Finding {
@@ -35,7 +40,20 @@ impl Finding {
             message: message.into(),
             detail: None,
             subject: Subject::default(),
+            holders: Vec::new(),
+            keeps_problem: false,
         }
+    }
+
+    /// Sets its subject's key.
+    pub fn about(mut self, key: impl Into<String>) -> Self {
+        self.subject.key = key.into();
+        self
+    }
+
+    pub fn event_only(mut self) -> Self {
+        self.attribution.needs = Needs::EventOnly;
+        self
     }
 
     /// Whether it may raise a condition. Otherwise it gives an event only.
@@ -143,6 +161,15 @@ pub struct Subject {
 pub struct ContainerRef {
     pub pod_uid: String,
     pub container_id: Option<String>,
+}
+
+/// A pod, or the node's processes of one name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    pub pod_uid: Option<String>,
+    /// The name and ID of its process that holds the most.
+    pub process: (String, u32),
+    pub amount: u64,
 }
 
 /// A finding, with the log record that gave it.

@@ -1,7 +1,7 @@
 //! What the edges tell the task that owns the state.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, mpsc},
     time::Duration,
 };
@@ -43,8 +43,6 @@ pub enum Input {
         key: String,
         ownership: Ownership,
     },
-    /// What the mount table says in place of a kernel log that cannot be read.
-    MountTable(Vec<Finding>),
     Pods(PodInput),
     /// A probe's answer to a gate's `file` or `http` requirement.
     Answered {
@@ -128,6 +126,15 @@ pub struct Poll {
     pub took: Duration,
     /// Whether the check does not apply only because it found no kubelet.
     pub lacks_kubelet: bool,
-    /// What it has seen for the first time in this boot.
-    pub seen: Vec<String>,
+    /// The marks of this boot that it has set, or taken back.
+    pub marks: BTreeMap<String, bool>,
+    pub timing: Timing,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Timing {
+    #[default]
+    Scheduled,
+    /// Before its interval was over. It can be the first of a rule's `failures`, but no later one.
+    Early,
 }

@@ -99,6 +99,13 @@ pub struct NodeStatus {
     pub conditions: Vec<NodeCondition>,
     pub allocatable: BTreeMap<String, String>,
     pub node_info: NodeInfo,
+    pub addresses: Vec<NodeAddress>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct NodeAddress {
+    pub address: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -164,6 +171,10 @@ impl Taint {
 }
 
 impl Node {
+    pub fn has_ipv6(&self) -> bool {
+        (self.status.addresses.iter()).any(|it| it.address.contains(':'))
+    }
+
     /// Whatever its value.
     pub fn has_taint(&self, taint: &Taint) -> bool {
         (self.spec.taints.iter()).any(|it| (&it.key, &it.effect) == (&taint.key, &taint.effect))

@@ -2,7 +2,24 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
+use http::Uri;
+
 use super::time::parse_duration;
+
+pub const MAX_ITEMS: usize = 64;
+pub const UNIT_TYPES: [&str; 11] = [
+    "service",
+    "socket",
+    "target",
+    "device",
+    "mount",
+    "automount",
+    "swap",
+    "timer",
+    "path",
+    "slice",
+    "scope",
+];
 
 /// A key below `checks.NAME`, whose value is a `T`.
 pub struct CheckOption<T> {
@@ -14,6 +31,15 @@ pub struct CheckOption<T> {
 pub struct OptionKey {
     pub name: &'static str,
     pub kind: OptionType,
+    /// A check that has such keys is off unless one of them is given.
+    pub turns_on: bool,
+}
+
+impl OptionKey {
+    pub const fn turning_on(mut self) -> Self {
+        self.turns_on = true;
+        self
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +54,13 @@ pub enum OptionType {
     Duration,
     Address,
     Socket,
+    Path,
+    /// A systemd unit's name, with or without wildcards.
+    Unit,
+    DnsName,
+    Url,
+    Choice(&'static [&'static str]),
+    List(&'static OptionType),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +69,10 @@ pub enum OptionValue {
     Duration(Duration),
     Address(SocketAddr),
     Path(PathBuf),
+    Pattern(glob::Pattern),
+    Text(String),
+    Url(Uri),
+    List(Vec<OptionValue>),
 }
 
 /// The values that a config gives one check's keys.
@@ -50,11 +87,28 @@ impl Options {
 
 /// Defines a constructor that ties a key's type to the Rust type of its value.
 macro_rules! typed_option {
+    ($name:ident() -> [$item:ty], $kind:expr, $variant:ident) => {
+        impl CheckOption<Vec<$item>> {
+            pub const fn $name(name: &'static str) -> Self {
+                Self {
+                    key: OptionKey { name, kind: OptionType::List(&$kind), turns_on: false },
+                    take: |value| {
+                        let OptionValue::List(items) = value else { return None };
+                        let take = |item: &OptionValue| match item {
+                            OptionValue::$variant(item) => Some(item.to_owned()),
+                            _ => None,
+                        };
+                        items.iter().map(take).collect()
+                    },
+                }
+            }
+        }
+    };
     ($name:ident($($arg:ident: $arg_type:ty),*) -> $value:ty, $kind:expr, $variant:ident) => {
         impl CheckOption<$value> {
             pub const fn $name(name: &'static str $(, $arg: $arg_type)*) -> Self {
                 Self {
-                    key: OptionKey { name, kind: $kind },
+                    key: OptionKey { name, kind: $kind, turns_on: false },
                     take: |value| match value {
                         OptionValue::$variant(value) => Some(value.to_owned()),
                         _ => None,
@@ -71,9 +125,15 @@ typed_option!(count(of: &'static str, max: u32) -> f64, OptionType::Count { of, 
 typed_option!(duration() -> Duration, OptionType::Duration, Duration);
 typed_option!(address() -> SocketAddr, OptionType::Address, Address);
 typed_option!(socket() -> PathBuf, OptionType::Socket, Path);
+typed_option!(url() -> Uri, OptionType::Url, Url);
+typed_option!(choice(words: &'static [&'static str]) -> String, OptionType::Choice(words), Text);
+typed_option!(paths() -> [PathBuf], OptionType::Path, Path);
+typed_option!(units() -> [glob::Pattern], OptionType::Unit, Pattern);
+typed_option!(dns_names() -> [String], OptionType::DnsName, Text);
+typed_option!(urls() -> [Uri], OptionType::Url, Url);
 
 impl OptionType {
-    /// The error says what is wanted.
+    /// Reads one value, or one item of a list. The error says what is wanted.
     pub fn parse(self, text: &str) -> Result<OptionValue, String> {
         let bare = text.parse::<f64>().ok();
         let number = |value: Option<f64>, wanted: &str, max: u32, unit: &str| {
@@ -102,12 +162,58 @@ impl OptionType {
             Self::Address => (text.parse().map(OptionValue::Address)).map_err(|_| {
                 "must be an IP address and a port, such as 127.0.0.1:10248".to_owned()
             }),
-            Self::Socket => match text.trim_start_matches("unix://") {
-                path if path.starts_with('/') => Ok(OptionValue::Path(path.into())),
-                _ => Err("must be an absolute path".to_owned()),
-            },
+            Self::Socket => Self::Path.parse(text.trim_start_matches("unix://")),
+            Self::Path if text.starts_with('/') => Ok(OptionValue::Path(text.into())),
+            Self::Path => Err("must be an absolute path".to_owned()),
+            Self::Unit => (unit_pattern(text).map(OptionValue::Pattern)).ok_or_else(|| {
+                "must be a unit's name such as iscsid.service, or a pattern such as ceph-*.service"
+                    .to_owned()
+            }),
+            Self::DnsName if is_dns_name(text) => Ok(OptionValue::Text(text.to_lowercase())),
+            Self::DnsName => Err("must be a DNS name such as kubernetes.default".to_owned()),
+            Self::Url => (parse_url(text).map(OptionValue::Url)).map_err(str::to_owned),
+            Self::Choice(words) if words.contains(&text) => Ok(OptionValue::Text(text.to_owned())),
+            Self::Choice(words) => Err(format!("must be one of {}", words.join(", "))),
+            Self::List(item) => item.parse(text),
         }
     }
+}
+
+/// The error does not quote the URL, which may hold a secret.
+pub fn parse_url(text: &str) -> Result<Uri, &'static str> {
+    let is_web = |url: &Uri| {
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && url.host().is_some_and(|host| !host.is_empty())
+    };
+    (text.parse().ok().filter(is_web)).ok_or("must be a URL that starts with http:// or https://")
+}
+
+/// As for `systemctl`, a name with no type is a service's.
+pub fn with_unit_type(name: &str) -> String {
+    match name.rsplit_once('.') {
+        Some((_, kind)) if UNIT_TYPES.contains(&kind) => name.to_owned(),
+        _ => format!("{name}.service"),
+    }
+}
+
+fn unit_pattern(text: &str) -> Option<glob::Pattern> {
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || r":-_.\@*?[]!".contains(it);
+    let name = if text.contains(['*', '?', '[']) {
+        text.to_owned()
+    } else {
+        with_unit_type(text)
+    };
+    let is_name = (1..=255).contains(&text.len()) && text.chars().all(is_allowed);
+    glob::Pattern::new(&name).ok().filter(|_| is_name)
+}
+
+fn is_dns_name(text: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && (label.bytes()).all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+    };
+    let name = text.strip_suffix('.').unwrap_or(text);
+    name.len() <= 253 && name.split('.').all(is_label)
 }
 
 #[cfg(test)]

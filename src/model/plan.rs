@@ -165,6 +165,7 @@ impl LogSource {
                 JournalFilter::Kernel => "journal".to_owned(),
                 JournalFilter::Unit(name) => format!("unit {name}"),
                 JournalFilter::Identifier(name) => format!("identifier {name}"),
+                JournalFilter::Messages(ids) => format!("messages {}", ids.join(" ")),
             },
         }
     }
@@ -175,6 +176,8 @@ pub enum JournalFilter {
     Kernel,
     Unit(String),
     Identifier(String),
+    /// The entries with one of these `MESSAGE_ID`s, whoever sent them.
+    Messages(Vec<&'static str>),
 }
 
 /// A path, and whose view of the filesystem it is in.
@@ -221,8 +224,6 @@ pub enum Task {
         key: String,
         claim: Claim,
     },
-    /// Looks at the node's own mounts, for the rules that have [`Rule::in_mount_table`].
-    MountTable,
     Requirement {
         gate: String,
         target: Target,

@@ -29,6 +29,8 @@ pub struct Rule {
     pub repeats: Option<Repeats>,
     /// For a polled rule: how many failed results in a row raise it.
     pub failures: u32,
+    /// Whether the first of those gives an event already.
+    pub warns_early: bool,
     /// Clear the condition after this long with no further match.
     pub clear_after: Option<Duration>,
     pub clear_on_reboot: bool,
@@ -39,8 +41,6 @@ pub struct Rule {
     pub inherits: bool,
     /// Whether it shows in `problem_counter` and `problem_gauge`.
     pub in_metrics: bool,
-    /// Whether the mount table stands in for its log while that cannot be read.
-    pub in_mount_table: bool,
 }
 
 impl Rule {
@@ -56,13 +56,13 @@ impl Rule {
             counting: Counting::PerIncident,
             repeats: None,
             failures: 1,
+            warns_early: false,
             clear_after: None,
             clear_on_reboot: true,
             initial: Initial::Pending,
             unknown_reason: None,
             inherits: false,
             in_metrics: true,
-            in_mount_table: false,
         }
     }
 }

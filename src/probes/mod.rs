@@ -26,22 +26,23 @@ use crate::{
 const RECHECK_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Scheduler {
-    host: Host,
     inputs: Inputs,
     plugins: plugins::Plugins,
     running: Vec<(Probe, AbortHandle)>,
     /// What the checks read of the cluster.
     pub cluster: watch::Sender<ClusterView>,
+    shared: checks::Shared,
 }
 
 impl Scheduler {
-    pub fn new(host: Host, inputs: Inputs) -> io::Result<Self> {
+    pub fn new(host: &Host, node_name: &str, inputs: Inputs) -> io::Result<Self> {
+        let cluster = watch::Sender::default();
         Ok(Self {
-            host,
+            shared: checks::Shared::new(host, node_name, cluster.subscribe()),
             inputs,
             plugins: plugins::Plugins::new()?,
             running: Vec::new(),
-            cluster: watch::Sender::default(),
+            cluster,
         })
     }
 
@@ -58,12 +59,7 @@ impl Scheduler {
             is_wanted
         });
         for probe in probes.iter().filter(|probe| new.contains_key(&probe.name)) {
-            let runner = Runner::new(
-                &probe.task,
-                &self.host,
-                &self.plugins,
-                self.cluster.subscribe(),
-            );
+            let runner = Runner::new(probe, &self.shared, &self.plugins);
             let task = tasks.spawn(repeat(runner, probe.interval, self.inputs.clone()));
             self.running.push((probe.clone(), task));
         }
@@ -104,10 +100,6 @@ pub enum Runner {
         host: Host,
         call: Detached,
     },
-    MountTable {
-        host: Host,
-        call: Detached,
-    },
     Requirement {
         gate: String,
         target: Target,
@@ -117,17 +109,12 @@ pub enum Runner {
 }
 
 impl Runner {
-    pub fn new(
-        task: &Task,
-        host: &Host,
-        plugins: &plugins::Plugins,
-        cluster: watch::Receiver<ClusterView>,
-    ) -> Self {
-        let (host, call) = (host.clone(), Detached::default());
-        match task.clone() {
+    pub fn new(probe: &Probe, shared: &checks::Shared, plugins: &plugins::Plugins) -> Self {
+        let (host, call) = (shared.host.clone(), Detached::default());
+        match probe.task.clone() {
             Task::Check { name, options } => {
                 let spec = checks::find(name).expect("a plan has only checks of the registry");
-                let cx = checks::CheckContext::new(&host, cluster);
+                let cx = checks::CheckContext::new(shared.clone(), probe.interval);
                 Self::Check(Box::new(checks::Runner::new(spec, &options, cx)))
             }
             Task::Plugin(plugin) => Self::Plugin(plugins.runner(&plugin)),
@@ -145,7 +132,6 @@ impl Runner {
                 host,
                 call,
             },
-            Task::MountTable => Self::MountTable { host, call },
             Task::Requirement { gate, target } => Self::Requirement {
                 gate,
                 target,
@@ -207,11 +193,6 @@ impl Runner {
                     rule: rule.clone(),
                     key: key.clone(),
                 })
-            }
-            Self::MountTable { host, call } => {
-                let host = host.clone();
-                let seen = call.run(RECHECK_DEADLINE, move || kernel::mount_table::look(&host));
-                Some(Input::MountTable(seen.await.flatten().unwrap_or_default()))
             }
             Self::Requirement {
                 gate,

@@ -1,24 +1,31 @@
 //! What the rules on one condition add up to.
 
-use std::fmt::Write;
+use std::{borrow::Cow, cmp::Reverse, fmt::Write};
 
 use jiff::Timestamp;
 
 use super::{
-    ledger::Ledger,
+    ledger::{ActiveProblem, Ledger},
     rule_state::{RuleState, SourceHealth},
 };
-use crate::model::{condition::Status, rule::ConditionSpec};
+use crate::model::{
+    condition::{ALSO, Status, without_holders},
+    rule::{ConditionSpec, Counting},
+    text::{MAX_MESSAGE, one_line_of},
+};
 
 pub const NOT_CHECKED: &str = "NotCheckedYet";
 const COULD_NOT_CHECK: &str = "CouldNotCheck";
+/// How many further causes a message tells in words, and in how many bytes each.
+const MAX_OTHERS: usize = 3;
+const OTHER_BYTES: usize = 160;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reading<'a> {
     Known {
         status: Status,
         reason: &'a str,
-        message: &'a str,
+        message: Cow<'a, str>,
         since: Option<Timestamp>,
     },
     Pending,
@@ -38,11 +45,21 @@ pub fn read<'a>(
             .filter(|problem| state.shows(problem));
         shown.map(move |problem| (state, problem))
     });
-    if let Some((state, problem)) = problems.max_by_key(|(_, problem)| problem.order) {
+    let mut problems: Vec<_> = problems.collect();
+    // Of those that one run has raised, the last shows.
+    problems.reverse();
+    problems.sort_by_key(|(_, problem)| Reverse(problem.order));
+    if let Some((state, problem)) = problems.first() {
+        let is_npds = |state: &RuleState| matches!(state.rule.counting, Counting::OnChange { .. });
+        let message = if problems.len() == 1 || rules.clone().any(is_npds) {
+            (&problem.message).into()
+        } else {
+            name_all(&problems).into()
+        };
         return Reading::Known {
             status: Status::True,
             reason: &state.rule.reason,
-            message: &problem.message,
+            message,
             since: Some(problem.raised),
         };
     }
@@ -60,7 +77,7 @@ pub fn read<'a>(
             return Reading::Known {
                 status: Status::Unknown,
                 reason,
-                message,
+                message: message.into(),
                 since: None,
             };
         }
@@ -69,16 +86,44 @@ pub fn read<'a>(
     if healths.contains(&&SourceHealth::Pending) || rules.into_iter().any(|it| it.is_under_review) {
         Reading::Pending
     } else if healths.contains(&&SourceHealth::Working) {
-        let (reason, message) = (&spec.healthy_reason, &spec.healthy_message);
         Reading::Known {
             status: Status::False,
-            reason,
-            message,
+            reason: &spec.healthy_reason,
+            message: (&*spec.healthy_message).into(),
             since: None,
         }
     } else {
         Reading::NotApplicable
     }
+}
+
+/// The first problem's message, and then the others. Each reason comes before any has a second turn.
+fn name_all(problems: &[(&RuleState, &ActiveProblem)]) -> String {
+    let (mut firsts, mut repeats): (Vec<(&str, &ActiveProblem)>, Vec<_>) = Default::default();
+    for &(state, problem) in problems {
+        let reason = state.rule.reason.as_str();
+        match firsts.iter().find(|(known, _)| *known == reason) {
+            None => firsts.push((reason, problem)),
+            // The kernel's log and a check can find the same fault.
+            Some((_, first)) if first.message == problem.message => {}
+            Some((_, first)) if first.key == problem.key && !first.key.is_empty() => {}
+            Some(_) => repeats.push((reason, problem)),
+        }
+    }
+    let mut others = firsts.iter().skip(1).chain(&repeats);
+    let mut suffix = String::new();
+    for (reason, problem) in others.by_ref().take(MAX_OTHERS) {
+        let words = one_line_of(without_holders(&problem.message), OTHER_BYTES);
+        let _ = write!(suffix, "{ALSO}{reason}: {words}");
+    }
+    let mut rest: Vec<_> = others.map(|(reason, _)| *reason).collect();
+    if !rest.is_empty() {
+        let count = rest.len();
+        rest.dedup();
+        let reasons = one_line_of(&rest.join(", "), OTHER_BYTES / 2);
+        let _ = write!(suffix, "{ALSO}{count} more: {reasons}");
+    }
+    one_line_of(&problems[0].1.message, MAX_MESSAGE - suffix.len()) + &suffix
 }
 
 /// The event of a rule that counts changes, in the words that node-problem-detector's users parse.

@@ -5,14 +5,14 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{
     Problems, Unsaved,
     ledger::ActiveProblem,
-    reports::{FROM_MOUNT_TABLE, Occurrence, log_decision},
+    reports::{Occurrence, log_decision},
     rule_state::{MAX_LOGGED_SUBJECTS, SourceHealth, Unjudged},
 };
 use crate::{
     model::{
         change::EndCause,
         condition::Status,
-        finding::{Finding, Match, Verdict},
+        finding::{Match, Verdict},
         input::LogBatch,
         recheck::Ownership,
         record::{Arrival, Cursor},
@@ -262,38 +262,6 @@ impl Problems {
     pub fn recover(&mut self, rule: &RuleId, key: &str, now: Now) {
         self.ledger
             .end(rule, EndCause::Recovered, |problem| problem.key == key);
-        self.refresh_all(now);
-    }
-
-    /// No findings means that the table could not be read, which ends no problem.
-    pub fn take_mount_table(&mut self, findings: &[Finding], pods: &Pods, now: Now) {
-        let key = |finding: &Finding| format!("{FROM_MOUNT_TABLE}{}", finding.subject.key);
-        let raised = || {
-            findings
-                .iter()
-                .filter(|finding| finding.verdict == Verdict::Raised)
-        };
-        for (id, state) in self
-            .rules
-            .iter_mut()
-            .filter(|(_, it)| it.rule.in_mount_table)
-        {
-            let keys: Vec<_> = raised().filter(|it| it.rule == *id).map(key).collect();
-            state.mounts_are_fine = !findings.is_empty() && keys.is_empty();
-            self.ledger.end(id, EndCause::Recovered, |problem| {
-                !findings.is_empty()
-                    && problem.key.starts_with(FROM_MOUNT_TABLE)
-                    && !keys.contains(&problem.key)
-            });
-        }
-        for finding in raised() {
-            let is_new = (self.ledger.of(&finding.rule).iter()).all(|it| it.key != key(finding));
-            if is_new && self.rules.contains_key(&finding.rule) {
-                let problem = ActiveProblem::new(&key(finding), finding.message.clone(), 0, now);
-                self.raise_as_latest(&finding.rule, problem);
-                self.report(&Occurrence::new(finding, pods, now.wall, None), now);
-            }
-        }
         self.refresh_all(now);
     }
 }

@@ -34,10 +34,10 @@ use self::{
     ledger::Ledger,
     outbox::Outbox,
     progress::LogProgress,
-    reports::FROM_MOUNT_TABLE,
     rule_state::{RuleState, SourceHealth},
     tally::Tally,
 };
+use crate::kernel;
 use crate::model::{
     change::{Change, EndCause},
     condition::{Condition, Status},
@@ -50,7 +50,6 @@ use crate::model::{
 /// A first result that takes longer than this shows as Unknown meanwhile.
 const FIRST_RESULT_WAIT: Duration = Duration::from_secs(2);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
-const MOUNT_TABLE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct Problems {
@@ -193,7 +192,6 @@ impl Problems {
             .filter(|state| *state.rule.detector == *log)
         {
             changed |= state.health != *health && state.health != SourceHealth::NotApplicable;
-            state.mounts_are_fine &= *health != SourceHealth::Working;
             state.set_health(health.clone());
         }
         if changed {
@@ -321,7 +319,7 @@ impl Problems {
                 reason,
                 message,
                 since,
-            } => Some(condition(status, reason, message, since)),
+            } => Some(condition(status, reason, &message, since)),
             Reading::NotApplicable => None,
             // A restart or a new rule does not unsettle a condition while the first result is awaited.
             Reading::Pending
@@ -387,12 +385,21 @@ impl Problems {
         }
     }
 
-    /// As [`Self::status`], but the mount table answers for a kernel log that cannot be read.
+    /// As [`Self::status`], but a check answers for a log of the same reason that cannot be read.
     pub fn status_for_gates(&self, kind: &str) -> Option<Status> {
+        let is_checked = |logged: &RuleState| {
+            self.rules_on(kind).any(|other| {
+                other.was_polled
+                    && other.health == SourceHealth::Working
+                    && other.rule.reason == logged.rule.reason
+            })
+        };
         let has_looked = |state: &RuleState| match state.health {
             _ if !state.unjudged.is_empty() || state.is_under_review => false,
             SourceHealth::Working | SourceHealth::NotApplicable => true,
-            SourceHealth::Failed(_) => state.mounts_are_fine,
+            SourceHealth::Failed(_) => {
+                *state.rule.detector == *kernel::DETECTOR && is_checked(state)
+            }
             SourceHealth::Pending => false,
         };
         match self.status(kind)? {
@@ -420,7 +427,7 @@ impl Problems {
         states.any(|state| self.logs.contains_key(&state.rule.detector))
     }
 
-    /// What must be polled for the problems that logs have shown, or cannot show.
+    /// What must be polled for the problems that logs have shown.
     pub fn probes(&self) -> impl Iterator<Item = Probe> {
         let questions = self.rules.iter().flat_map(|(rule, state)| {
             state.unjudged.iter().map(move |open| Probe {
@@ -433,17 +440,7 @@ impl Problems {
                 },
             })
         });
-        let mut table_rules = self.rules.values().filter(|it| it.rule.in_mount_table);
-        let needs_table = table_rules.any(|state| {
-            let mut active = self.ledger.of(&state.rule.id).iter();
-            state.has_failed() || active.any(|problem| problem.key.starts_with(FROM_MOUNT_TABLE))
-        });
-        let table = needs_table.then(|| Probe {
-            name: "mountTable".into(),
-            interval: MOUNT_TABLE_INTERVAL,
-            task: Task::MountTable,
-        });
-        self.rechecks().chain(questions).chain(table)
+        self.rechecks().chain(questions)
     }
 
     fn rechecks(&self) -> impl Iterator<Item = Probe> {

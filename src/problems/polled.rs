@@ -10,6 +10,7 @@ use crate::{
     model::{
         change::EndCause,
         finding::{Finding, Verdict},
+        input::Timing,
         rule::{Counting, RuleId},
         time::Now,
     },
@@ -20,8 +21,12 @@ use crate::{
 const MAX_SUBJECTS: usize = 1000;
 
 impl Problems {
-    /// For each rule that they name, `findings` are the whole truth.
     pub fn take_poll(&mut self, findings: &[Finding], pods: &Pods, now: Now) {
+        self.take_timed_poll(findings, Timing::Scheduled, pods, now);
+    }
+
+    /// For each rule that they name, `findings` are the whole truth.
+    pub fn take_timed_poll(&mut self, findings: &[Finding], timing: Timing, pods: &Pods, now: Now) {
         let mut ahead: Vec<_> = findings
             .iter()
             .map(|finding| Occurrence::new(finding, pods, now.wall, None))
@@ -39,7 +44,7 @@ impl Problems {
                 }
             }
             let kind = rule.condition.clone();
-            let incidents = self.take_results(&id, &results, now);
+            let incidents = self.take_results(&id, &results, timing, now);
             if let Some(kind) = kind {
                 let before = self.refresh(&kind, now);
                 self.report_change(&kind, before.as_ref(), &results[0], now);
@@ -55,6 +60,7 @@ impl Problems {
         &mut self,
         id: &RuleId,
         results: &'a [Occurrence<'f>],
+        timing: Timing,
         now: Now,
     ) -> Vec<&'a Occurrence<'f>> {
         let Some(state) = self.rules.get_mut(id) else {
@@ -81,8 +87,13 @@ impl Problems {
         let goes_on = |key: &str| has(&raised, key) || (!unknown.is_empty() && !has(&ok, key));
         state.was_polled = true;
         state.streaks.retain(|key, _| goes_on(key));
+        let kept: Vec<_> = (ok.iter().copied())
+            .filter(|it| it.finding.keeps_problem)
+            .collect();
+        let is_unsettled = !(raised.is_empty() && kept.is_empty());
         self.ledger.end(id, EndCause::Recovered, |problem| {
-            !(goes_on(&problem.key) || (problem.inherited && !raised.is_empty()))
+            let key = &problem.key;
+            !(goes_on(key) || has(&kept, key) || (problem.inherited && is_unsettled))
         });
         for result in results
             .iter()
@@ -91,14 +102,14 @@ impl Problems {
             log_decision(result.finding, "raises nothing");
         }
         if !raised.is_empty() {
-            return self.take_failures(id, raised, now);
+            return self.take_failures(id, raised, timing, now);
         }
         if let Some(first) = unknown.first() {
             state.health = SourceHealth::Failed(first.message.clone());
             let counts = state.rule.counting == Counting::EachMatch;
             return if counts { unknown } else { Vec::new() };
         }
-        state.has_passed = true;
+        state.has_passed |= kept.is_empty();
         state.health = if ok.is_empty() {
             SourceHealth::NotApplicable
         } else {
@@ -111,6 +122,7 @@ impl Problems {
         &mut self,
         id: &RuleId,
         mut raised: Vec<&'a Occurrence<'f>>,
+        timing: Timing,
         now: Now,
     ) -> Vec<&'a Occurrence<'f>> {
         let Some(state) = self.rules.get_mut(id) else {
@@ -124,6 +136,10 @@ impl Problems {
             .iter()
             .any(|problem| state.shows(problem));
         let order = self.ledger.next_order();
+        let count = |so_far: u32| match timing {
+            Timing::Scheduled => so_far.saturating_add(1),
+            Timing::Early => so_far.max(1),
+        };
         raised.retain(
             |Occurrence {
                  finding, message, ..
@@ -133,14 +149,14 @@ impl Problems {
                     return false;
                 }
                 let streak = state.streaks.entry(key.clone()).or_default();
-                streak.failures = streak.failures.saturating_add(1);
+                streak.failures = count(streak.failures);
                 streak.proofs = if finding.can_raise() {
-                    streak.proofs.saturating_add(1)
+                    count(streak.proofs)
                 } else {
                     0
                 };
                 let earlier = (self.ledger.of(id).iter()).find(|it| it.key == *key || it.inherited);
-                if earlier.is_none() && streak.failures < needed {
+                if earlier.is_none() && streak.failures < needed && !state.rule.warns_early {
                     log_decision(
                         finding,
                         &format!("failure {} of the {needed} that it takes", streak.failures),

@@ -9,19 +9,16 @@ use super::{
 use crate::{
     model::{
         change::Report,
-        condition::{Condition, Status},
+        condition::{Condition, HELD_BY, Status},
         event::{Blame, Event, EventPod, Incident, Notice},
-        finding::Finding,
+        finding::{ContainerRef, Finding, Holder},
         record::Cursor,
-        rule::{COMPONENT, Counting},
+        rule::{COMPONENT, Counting, Rule},
         text::{MAX_MESSAGE, fingerprint, one_line},
         time::Now,
     },
     pods::{Placement, Pods},
 };
-
-/// Starts the key of a problem that the mount table has raised.
-pub const FROM_MOUNT_TABLE: &str = "mount ";
 
 /// A finding, with all that its event needs.
 pub struct Occurrence<'a> {
@@ -70,12 +67,41 @@ impl<'a> Occurrence<'a> {
         let head = &finding.message[..finding.message.ceil_char_boundary(MAX_MESSAGE + 1)];
         Self {
             finding,
-            message: [head, &place, colon, detail].concat(),
+            message: [
+                head,
+                &place,
+                colon,
+                detail,
+                &name_holders(&finding.holders, pods),
+            ]
+            .concat(),
             pod,
             time,
             cursor,
         }
     }
+}
+
+fn name_holders(holders: &[Holder], pods: &Pods) -> String {
+    let mut text = String::new();
+    for holder in holders {
+        let who = match holder.pod_uid.clone() {
+            None => format!("{} (PID {})", holder.process.0, holder.process.1),
+            Some(pod_uid) => {
+                let pod = ContainerRef {
+                    pod_uid,
+                    container_id: None,
+                };
+                pods.locate(&pod).map_or_else(
+                    || format!("the pod with UID {}", pod.pod_uid),
+                    |it| format!("pod {}/{} ({})", it.namespace, it.name, it.workload),
+                )
+            }
+        };
+        let joint = if text.is_empty() { HELD_BY } else { ", " };
+        text.extend([joint, &who, " with ", &holder.amount.to_string()]);
+    }
+    text
 }
 
 impl Problems {
@@ -104,20 +130,22 @@ impl Problems {
         };
         let changed = before.map_or(status != Status::False, |before| {
             let reworded =
-                before.reason != reason || (message_too && before.message != one_line(message));
+                before.reason != reason || (message_too && before.message != one_line(&message));
             before.status != status || (status == Status::True && reworded)
         });
         if changed {
             let (reason, text) = (
                 reason.to_owned(),
-                describe_change(kind, status, reason, message),
+                describe_change(kind, status, reason, &message),
             );
             self.emit(cause, reason, &text, status == Status::True, now);
         }
     }
 
     pub(super) fn report(&mut self, occurrence: &Occurrence, now: Now) {
-        if let Some(state) = self.rules.get(&occurrence.finding.rule) {
+        let state = self.rules.get(&occurrence.finding.rule);
+        let key = &occurrence.finding.subject.key;
+        if let Some(state) = state.filter(|it| !self.is_known_otherwise(&it.rule, key)) {
             self.emit(
                 occurrence,
                 state.rule.reason.clone(),
@@ -126,6 +154,19 @@ impl Problems {
                 now,
             );
         }
+    }
+
+    /// Whether another rule of the same reason has this problem, as the kernel's log and a check can.
+    fn is_known_otherwise(&self, rule: &Rule, key: &str) -> bool {
+        let kind = rule.condition.as_deref().filter(|_| !key.is_empty());
+        (kind.into_iter().flat_map(|kind| self.rules_on(kind)))
+            .filter(|other| other.rule.id != rule.id && other.rule.reason == rule.reason)
+            .any(|other| {
+                self.ledger
+                    .of(&other.rule.id)
+                    .iter()
+                    .any(|it| it.key == key)
+            })
     }
 
     fn emit(
@@ -141,9 +182,8 @@ impl Problems {
         };
         let (rule, finding, message) = (&state.rule, cause.finding, one_line(message));
         let (subject, container) = (&finding.subject, finding.subject.container.as_ref());
-        let is_shown = (self.ledger.of(&rule.id).iter()).any(|problem| {
-            state.shows(problem) && problem.key.trim_start_matches(FROM_MOUNT_TABLE) == subject.key
-        });
+        let is_shown = (self.ledger.of(&rule.id).iter())
+            .any(|problem| state.shows(problem) && problem.key == subject.key);
         let incident = is_problem.then(|| Incident {
             time: Some(cause.time),
             reason: reason.clone(),

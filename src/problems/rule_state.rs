@@ -17,14 +17,11 @@ use crate::model::{
 pub const MAX_LOGGED_SUBJECTS: usize = 64;
 
 #[derive(Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct RuleState {
     pub rule: Rule,
     pub health: SourceHealth,
     /// Logged problems that may be the node's own.
     pub unjudged: Vec<Unjudged>,
-    /// Whether the mount table, asked in place of the rule's log, shows no fault.
-    pub mounts_are_fine: bool,
     /// By subject: the log times of the last matches, for a rule that needs several.
     pub matches: BTreeMap<String, VecDeque<Duration>>,
     /// By subject: the failed polls in a row.
@@ -76,7 +73,6 @@ impl RuleState {
             rule,
             health,
             unjudged: Vec::new(),
-            mounts_are_fine: false,
             matches: BTreeMap::new(),
             streaks: BTreeMap::new(),
             was_polled: false,

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     model::{
         change::EndCause,
-        condition::{Condition, Status},
+        condition::{ALSO, Condition, Status},
         event::Event,
         machine::Machine,
         node::{Node, NodeCondition, annotation},
@@ -360,16 +360,24 @@ impl Problems {
             .max_by_key(|state| {
                 (
                     state.rule.reason == theirs.reason,
+                    // Where the kernel's log and a check share a reason, the check's message starts with a path.
+                    self.logs.contains_key(&state.rule.detector) != theirs.message.starts_with('/'),
                     state.has_judged(&theirs.message),
                 )
             });
-        let Some(heir) = heir.filter(|state| !state.has_judged(&theirs.message)) else {
-            return false;
+        let Some(heir) = heir else { return false };
+        // The other causes that our own message names are raised by their own rules, or are over.
+        let message = match theirs.message.split_once(ALSO) {
+            Some((own, _)) if !heir.rule.inherits => own,
+            _ => &theirs.message,
         };
+        if heir.has_judged(message) {
+            return false;
+        }
         heir.applies();
         let problem = ActiveProblem {
             inherited: true,
-            ..ActiveProblem::new("", theirs.message.clone(), 0, now)
+            ..ActiveProblem::new("", message.to_owned(), 0, now)
         };
         self.ledger.raise(&heir.rule.id, problem);
         true

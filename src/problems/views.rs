@@ -43,6 +43,18 @@ impl Problems {
         timed.collect()
     }
 
+    /// By reason, whether a problem is going on. A log's event with no condition has no end, so it is left out.
+    pub fn active(&self) -> BTreeMap<&str, bool> {
+        let mut active = BTreeMap::new();
+        for state in self.rules.values().filter(|state| state.rule.in_metrics) {
+            let rule = &state.rule;
+            if rule.condition.is_some() || !self.logs.contains_key(&rule.detector) {
+                *active.entry(&*rule.reason).or_default() |= !self.ledger.of(&rule.id).is_empty();
+            }
+        }
+        active
+    }
+
     /// For `problem_gauge`: by condition type and reason, whether that is what is wrong now.
     pub fn gauges(&self) -> BTreeMap<[&str; 2], bool> {
         let mut gauges = BTreeMap::new();

@@ -64,6 +64,13 @@ fn problems(scrape: &mut Scrape, state: &State) {
         scrape.add(&[("reason", reason), ("type", kind)], wrong.into());
     }
     scrape.gauge(
+        "nodevigil_problem_active",
+        "1 while a problem of this reason is going on, with or without a condition.",
+    );
+    for (reason, is_active) in problems.active() {
+        scrape.add(&[("reason", reason)], is_active.into());
+    }
+    scrape.gauge(
         "nodevigil_condition",
         "1 for the status that each of the agent's conditions has now.",
     );

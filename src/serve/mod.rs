@@ -22,7 +22,10 @@ use tokio::{
 
 use self::client::Client;
 pub use self::{agent_view::AgentView, metrics::Surroundings, port::bind};
-use crate::{model::time::Now, state::State};
+use crate::{
+    model::{condition::without_holders, time::Now},
+    state::State,
+};
 
 /// One more closes the oldest, so that idle clients cannot lock out a probe.
 const MAX_CONNECTIONS: usize = 64;
@@ -89,7 +92,14 @@ impl Query {
                 Some(cause) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, cause),
                 None => reply(StatusCode::OK, TEXT, "ok"),
             },
-            Route::Conditions => json(&state.conditions().collect::<Vec<_>>()),
+            Route::Conditions => {
+                let mut conditions: Vec<_> = state.conditions().cloned().collect();
+                for condition in conditions.iter_mut().filter(|_| !self.is_privileged) {
+                    let public = without_holders(&condition.message).len();
+                    condition.message.truncate(public);
+                }
+                json(&conditions)
+            }
             Route::Problems => json(&state.problems.tally.recent),
             Route::Gates => json(&state.gates.views(now.uptime)),
             Route::Pods => json(&state.pods.list()),
@@ -224,8 +234,10 @@ async fn respond(
     }
     let is_privileged = match route {
         // The kubelet's probes and node-problem-detector's clients come as any user.
-        Route::Health | Route::Ready | Route::Conditions => false,
-        Route::Metrics => client.is_on_loopback() && client.require_privilege().is_ok(),
+        Route::Health | Route::Ready => false,
+        Route::Conditions | Route::Metrics => {
+            client.is_on_loopback() && client.require_privilege().is_ok()
+        }
         _ => match client.require_privilege() {
             Ok(()) => true,
             Err(cause) => return Ok(reply(StatusCode::FORBIDDEN, TEXT, cause)),

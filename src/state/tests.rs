@@ -222,7 +222,7 @@ fn what_a_check_has_seen_outlasts_a_restart_and_not_a_reboot() {
     let seen = vec!["default route".to_owned()];
     state.step(
         Input::Polled(Poll {
-            seen,
+            marks: seen.into_iter().map(|mark| (mark, true)).collect(),
             ..Poll::default()
         }),
         Now::at(1001),

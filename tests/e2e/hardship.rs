@@ -9,9 +9,7 @@ use std::{
     time::Duration,
 };
 
-use crate::support::{
-    Agent, KernelLog, Node, Value, items, nodevigil, program, run, text, wait_until,
-};
+use crate::support::{Agent, KernelLog, Node, Value, items, nodevigil, run, text, wait_until};
 
 pub const FAN_RULE: &str = "\
 logs:
@@ -146,25 +144,12 @@ fn a_clock_that_jumps_either_way_moves_no_deadline() {
     let config = format!(
         "{FAN_RULE}  - {{reason: Hot, condition: Overheated, pattern: too hot, clearAfter: 1h}}\n  - {{reason: Warm, condition: Warming, pattern: warm, clearAfter: 1s}}"
     );
-    let library = run(
-        program("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"]),
-        "",
-    )
-    .success();
-    let agent = Agent::new(&node, &config);
-    let offset = agent.file("offset");
-    fs::write(&offset, "+0").unwrap();
-    let agent = (agent.env("LD_PRELOAD", library.trim()))
-        .env("FAKETIME_TIMESTAMP_FILE", offset.to_str().unwrap())
-        .env("FAKETIME_NO_CACHE", "1")
-        .env("DONT_FAKE_MONOTONIC", "1")
-        .started();
+    let agent = Agent::new(&node, &config).with_own_clock().started();
     agent.kmsg.log("too hot");
     let raised = node.wait_for_condition("Overheated", "True");
 
     for (jump, days) in [("+30d", 30), ("-30d", -30)] {
-        fs::write(agent.file("offset.new"), jump).unwrap();
-        fs::rename(agent.file("offset.new"), &offset).unwrap();
+        agent.set_clock(jump);
         agent.kmsg.log("warm");
         let since: jiff::Timestamp =
             text(&node.wait_for_condition("Warming", "True")["lastTransitionTime"])

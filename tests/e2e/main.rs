@@ -7,6 +7,7 @@
 mod support;
 
 mod api_faults;
+mod checks;
 mod commands;
 mod deploy;
 mod detectors;

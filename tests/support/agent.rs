@@ -195,6 +195,24 @@ impl Agent {
         self
     }
 
+    /// Runs it with a wall clock that `set_clock` moves.
+    pub fn with_own_clock(self) -> Self {
+        let mut faketime = super::program("faketime");
+        let library =
+            super::run(faketime.args(["-m", "now", "printenv", "LD_PRELOAD"]), "").success();
+        self.set_clock("+0");
+        let offset = self.file("offset");
+        (self.env("LD_PRELOAD", library.trim()))
+            .env("FAKETIME_TIMESTAMP_FILE", offset.to_str().unwrap())
+            .env("FAKETIME_NO_CACHE", "1")
+            .env("DONT_FAKE_MONOTONIC", "1")
+    }
+
+    /// `offset` is from the real time, such as `-30d`.
+    pub fn set_clock(&self, offset: &str) {
+        replace_file(&self.file("offset"), offset);
+    }
+
     /// Adds to one of the node's files.
     pub fn append(&self, path: &str, line: &str) {
         let file = fs::File::options().append(true).open(self.host.path(path));

@@ -113,6 +113,20 @@ impl Config {
         headers
     }
 
+    pub fn cluster_dns(&self) -> Vec<IpAddr> {
+        let mut texts: Vec<_> = (self.flags.all("cluster-dns"))
+            .flat_map(|list| list.split(','))
+            .collect();
+        let in_files = self.values("clusterDNS").last().map(|(_, it)| &it.value);
+        if let (true, Some(Value::List(items))) = (texts.is_empty(), in_files) {
+            texts.extend(items.iter().filter_map(YamlNode::text));
+        }
+        texts
+            .iter()
+            .filter_map(|it| it.trim().parse().ok())
+            .collect()
+    }
+
     /// Nothing if the port is turned off.
     pub fn healthz(&self) -> Result<Option<SocketAddr>, String> {
         let port = match self.text("healthz-port", "healthzPort") {

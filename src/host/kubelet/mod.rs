@@ -8,7 +8,10 @@ mod process;
 #[cfg(test)]
 mod tests;
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
 pub use self::process::{Search, cgroups};
 use self::{config::Config, launch::Launch};
@@ -46,6 +49,9 @@ pub struct Kubelet {
     pub healthz: Address<SocketAddr>,
     pub runtime_socket: Address<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
+    pub cert_dir: Option<PathBuf>,
+    pub cluster_dns: Vec<IpAddr>,
+    pub cluster_domain: Option<String>,
     pub root_dir: PathBuf,
     /// Where runtimes keep their data. Some need not exist.
     pub runtime_dirs: Vec<PathBuf>,
@@ -102,10 +108,19 @@ impl Kubelet {
             ),
             runtime_socket: address(Ok(socket), &config, &["container-runtime-endpoint"], doubt),
             kubeconfig,
+            cert_dir: config.flags.path("cert-dir"),
+            cluster_dns: config.cluster_dns(),
+            cluster_domain: (config.text("cluster-domain", "clusterDomain")).map(str::to_owned),
             root_dir: (config.flags.path("root-dir")).unwrap_or_else(|| layout.root_dir.clone()),
             runtime_dirs,
             units: launch.units,
         }
+    }
+
+    /// When it got its credentials. Until then it fails in a loop, by design.
+    pub fn joined(&self, host: &Host) -> Option<jiff::Timestamp> {
+        let kubeconfig = host.resolve(self.kubeconfig.as_ref()?).ok()?;
+        kubeconfig.metadata().ok()?.modified().ok()?.try_into().ok()
     }
 
     /// The folders whose filesystems are the node's own. Some need not exist.

@@ -66,6 +66,9 @@ fn live_flags_win_over_drop_ins_and_those_over_the_config_file() {
     ]);
     let headers = [("B", "2"), ("A", "x"), ("A", "z")];
     let expected = Kubelet {
+        cert_dir: None,
+        cluster_dns: Vec::new(),
+        cluster_domain: None,
         configured: true,
         running: true,
         static_pod_path: Some("/c".into()),

@@ -10,6 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use percent_encoding::percent_decode_str;
+
 pub use self::environment::{Environment, words};
 use super::{Host, is_absent};
 
@@ -69,6 +71,51 @@ pub fn presence(host: &Host, unit: &str) -> u8 {
     } else {
         first_file(host, &UNIT_FOLDERS, unit).is_some().into()
     }
+}
+
+/// Whether it is a service that should run from boot on, and that systemd shows as not running.
+pub fn is_enabled_and_inactive(host: &Host, unit: &str) -> bool {
+    let stays = |section: Assignments| {
+        let kind = section.iter().rfind(|(key, _)| key == "Type");
+        !section.is_empty() && kind.is_none_or(|(_, kind)| kind != "oneshot")
+    };
+    presence(host, unit) == 2
+        && host.may_have("/run/systemd/units")
+        && service_section(host, unit).is_ok_and(stays)
+}
+
+/// Whether systemd logs at level `info` and journald stores it, by their configs and the kernel's
+/// command line, which wins.
+pub fn keeps_info(host: &Host) -> bool {
+    const ABOVE_INFO: [&str; 12] = [
+        "emerg", "alert", "crit", "err", "warning", "notice", "0", "1", "2", "3", "4", "5",
+    ];
+    let command_line = host.read("/proc/cmdline").unwrap_or_default();
+    let levels = [
+        (
+            "journald.conf",
+            "Journal",
+            "MaxLevelStore",
+            "systemd.journald.max_level_store=",
+        ),
+        ("system.conf", "Manager", "LogLevel", "systemd.log_level="),
+    ];
+    levels.into_iter().all(|(file, section, key, parameter)| {
+        let mut words = command_line.split_whitespace().rev();
+        let given = words.find_map(|word| Some(word.strip_prefix(parameter)?.to_owned()));
+        let level = given.or_else(|| setting(host, file, section, key).ok()?);
+        level.is_none_or(|level| !ABOVE_INFO.contains(&level.as_str()))
+    })
+}
+
+/// The folder that a mount unit is named for.
+pub fn mount_point(unit: &str) -> Option<PathBuf> {
+    let escaped = unit
+        .strip_suffix(".mount")?
+        .replace('-', "/")
+        .replace(r"\x", "%");
+    let path = percent_decode_str(&escaped).decode_utf8_lossy();
+    Some(Path::new("/").join(&*path))
 }
 
 /// The `[Service]` section of a unit and its drop-ins. It is empty for a masked unit.

@@ -6,11 +6,13 @@ use jiff::Timestamp;
 
 use crate::{
     host::cgroup,
-    model::{plan::JournalFilter, record::MAX_LINE},
+    model::{options::with_unit_type, plan::JournalFilter, record::MAX_LINE},
 };
 
 /// The fields that are read. Most of an entry's others are never looked at twice.
-const FIELDS: [&str; 16] = [
+const FIELDS: [&str; 18] = [
+    "JOB_RESULT",
+    "UNIT_RESULT",
     "PRIORITY",
     "_SYSTEMD_CGROUP",
     "MESSAGE",
@@ -29,19 +31,6 @@ const FIELDS: [&str; 16] = [
     "_SOURCE_MONOTONIC_TIMESTAMP",
 ];
 const COREDUMP: &str = "MESSAGE_ID=fc2e22bc6ee647b6b90729ab34a250b1";
-const UNIT_TYPES: [&str; 11] = [
-    "service",
-    "socket",
-    "target",
-    "device",
-    "mount",
-    "automount",
-    "swap",
-    "timer",
-    "path",
-    "slice",
-    "scope",
-];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -120,12 +109,11 @@ impl Selection {
         Self(match filter {
             JournalFilter::Kernel => vec![vec!["_TRANSPORT=kernel".into()]],
             JournalFilter::Identifier(name) => vec![vec![format!("SYSLOG_IDENTIFIER={name}")]],
+            JournalFilter::Messages(ids) => {
+                (ids.iter().map(|id| vec![format!("MESSAGE_ID={id}")])).collect()
+            }
             JournalFilter::Unit(name) => {
-                let kind = name
-                    .rsplit_once('.')
-                    .map(|(_, kind)| kind)
-                    .filter(|kind| UNIT_TYPES.contains(kind));
-                let unit = kind.map_or_else(|| format!("{name}.service"), |_| name.clone());
+                let unit = with_unit_type(name);
                 // Anyone can send these fields but the first, so they count only from systemd or root.
                 let mut alternatives = vec![
                     vec![format!("_SYSTEMD_UNIT={unit}")],
@@ -138,7 +126,7 @@ impl Selection {
                         COREDUMP.into(),
                     ],
                 ];
-                if kind == Some("slice") {
+                if unit.strip_suffix(".slice").is_some() {
                     alternatives.push(vec![format!("_SYSTEMD_SLICE={unit}")]);
                 }
                 alternatives

@@ -80,7 +80,13 @@ impl Reader {
         Ok(next.map(|(_, entry)| entry))
     }
 
-    fn new(host: &Host, folder: Option<&Place>, filter: &JournalFilter) -> Self {
+    /// Where a change can mean a new entry, as of the last read.
+    pub fn folders(&self) -> &[PathBuf] {
+        &self.folders
+    }
+
+    /// Looks in `folder`, or else in the node's usual two, from the first read on.
+    pub fn new(host: &Host, folder: Option<&Place>, filter: &JournalFilter) -> Self {
         let stores = folders::stores(folder);
         let boot = host.boot_id().ok();
         Self {

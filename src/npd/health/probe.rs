@@ -56,8 +56,12 @@ pub async fn ask(flags: &Flags, unit: &Unit) -> Result<Answer> {
             .await
             .unwrap_or_else(late);
     }
-    let timeout = timeout.min(limit(flags.cri_timeout));
-    match cri::version(socket, timeout, &mut host::detached::Detached::default()).await {
+    // `--cri-timeout` is for the two calls of `crictl pods`.
+    let timeout = |call| match call {
+        cri::Call::Version | cri::Call::ListPodSandbox => timeout.min(limit(flags.cri_timeout)),
+        cri::Call::ListContainers | cri::Call::Status => timeout,
+    };
+    match cri::examine(socket, timeout, &mut host::detached::Detached::default()).await {
         Ok(_) => Ok(Answer::Fine),
         Err(Failure::Unhealthy(cause)) => Ok(Answer::Failing(cause)),
         Err(Failure::CannotAsk(cause)) => bail!("{}: {cause}", socket.display()),

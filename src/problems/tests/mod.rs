@@ -125,6 +125,12 @@ impl Run {
             };
             self.problems.take_batch(&batch, &Pods::default(), self.now);
         }
+        // The checks that share the kernel's conditions.
+        let absent = ["FilesystemIsReadOnly", "XfsHasShutdown", "RaidFailed"].map(|reason| {
+            let rule = format!("check/{reason}").into();
+            Finding::new(&rule, Verdict::NotApplicable, Attribution::NODE, "")
+        });
+        self.problems.take_poll(&absent, &Pods::default(), self.now);
         self.publish();
     }
 

@@ -1,12 +1,7 @@
 use super::*;
-use crate::model::rule::Counting;
+use crate::model::{input::Timing, rule::Counting};
 
 const EVENT_ONLY: &str = "plugins: [{reason: Slow, command: [x]}]";
-
-fn about(key: &str, mut finding: Finding) -> Finding {
-    key.clone_into(&mut finding.subject.key);
-    finding
-}
 
 #[test]
 fn only_enough_failures_in_a_row_raise_and_one_success_clears() {
@@ -58,14 +53,14 @@ fn rules_that_share_a_condition_do_not_overwrite_each_other() {
     run.poll("A", Verdict::Raised, "a");
     run.poll("B", Verdict::Raised, "b");
     let first = run.condition("Storage");
-    assert_eq!(first.reason, "B");
+    assert_eq!((&*first.reason, &*first.message), ("B", "b; also A: a"));
     for _ in 0..3 {
         for (reason, verdict) in [
             ("Fine", Verdict::Ok),
             ("A", Verdict::Raised),
             ("B", Verdict::Raised),
         ] {
-            run.poll(reason, verdict, "b");
+            run.poll(reason, verdict, &reason.to_lowercase());
             assert_eq!(run.condition("Storage"), first);
         }
     }
@@ -105,11 +100,16 @@ fn a_plugin_that_prints_nothing_is_named_in_the_message() {
 #[test]
 fn each_subject_is_an_incident_and_one_that_is_left_out_has_recovered() {
     let mut run = Run::new("{}");
-    let refused =
-        |run: &Run, file| about(file, run.finding("ManifestRefused", Verdict::Raised, file));
+    let refused = |run: &Run, file| {
+        run.finding("ManifestRefused", Verdict::Raised, file)
+            .about(file)
+    };
     run.take(&[refused(&run, "a.yaml")]);
     run.take(&[refused(&run, "a.yaml"), refused(&run, "b.yaml")]);
-    assert_eq!(run.condition("StaticPodProblem").message, "b.yaml");
+    assert_eq!(
+        run.condition("StaticPodProblem").message,
+        "b.yaml; also ManifestRefused: a.yaml"
+    );
     run.take(&[refused(&run, "a.yaml")]);
     assert_eq!(run.condition("StaticPodProblem").message, "a.yaml");
     assert_eq!(run.counted("ManifestRefused"), 2);
@@ -180,7 +180,7 @@ fn a_rule_that_counts_changes_describes_each_and_keeps_its_first_message() {
 fn each_subject_needs_its_own_failures_in_a_row() {
     let mut run = Run::new(PLUGIN);
     let mut poll = |disks: &[&str]| {
-        let full = |disk: &&str| about(disk, run.finding("Slow", Verdict::Raised, disk));
+        let full = |disk: &&str| run.finding("Slow", Verdict::Raised, disk).about(*disk);
         run.take(&disks.iter().map(full).collect::<Vec<_>>());
         run.counted("Slow")
     };
@@ -189,4 +189,77 @@ fn each_subject_needs_its_own_failures_in_a_row() {
         [one, one, one, both, both, one, both, both, both].map(&mut poll),
         [0, 0, 1, 1, 1, 1, 1, 1, 2]
     );
+}
+
+#[test]
+fn a_message_with_many_long_causes_still_names_every_reason() {
+    let plugins = ["A", "B", "C", "D", "E", "F"];
+    let config = plugins.map(|it| format!("{{reason: {it}, condition: Storage, command: [x]}}"));
+    let mut run = Run::new(&format!("plugins: [{}]", config.join(", ")));
+    for reason in plugins {
+        run.poll(reason, Verdict::Raised, &reason.to_lowercase().repeat(900));
+    }
+    let message = run.condition("Storage").message;
+    for part in ["; also E: e", "; also D: d", "; also C: c"] {
+        assert!(message.contains(part), "{message}");
+    }
+    assert!(
+        message.starts_with("fff") && message.ends_with("; also 2 more: B, A"),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_figure_just_below_its_threshold_keeps_a_problem_over_a_restart_and_raises_none() {
+    let config = PLUGIN.replace("failures: 3", "failures: 1");
+    let mut run = Run::new(&config);
+    let near = Finding {
+        keeps_problem: true,
+        ..run.finding("Slow", Verdict::Ok, "89%")
+    };
+    run.take(std::slice::from_ref(&near));
+    assert_eq!(run.status("Storage"), Some(False));
+    run.poll("Slow", Verdict::Raised, "91%");
+    assert_eq!(run.reasons(), ["Slow"]);
+    let mut run = run.restarted(&config);
+    run.take(&[near]);
+    assert_eq!(run.status("Storage"), Some(True));
+    run.poll("Slow", Verdict::Raised, "91%");
+    run.poll("Slow", Verdict::Ok, "80%");
+    assert_eq!(
+        (run.status("Storage"), run.reasons()),
+        (Some(False), vec![])
+    );
+}
+
+#[test]
+fn runs_before_their_time_do_not_shorten_the_configured_failures() {
+    let mut run = Run::new(PLUGIN);
+    run.poll("Slow", Verdict::Ok, "");
+    for _ in 0..5 {
+        let failure = [run.finding("Slow", Verdict::Raised, "down")];
+        (run.problems).take_timed_poll(&failure, Timing::Early, &Pods::default(), run.now);
+    }
+    assert_eq!(
+        run.exits("Slow", "Storage", &[1, 1]),
+        [Some(False), Some(True)]
+    );
+}
+
+#[test]
+fn a_full_disk_is_an_event_at_once_and_a_condition_after_evictions_time_unless_the_config_says_when()
+ {
+    for (tuning, first_event, first_true) in
+        [("", 1, 30), ("failures: 4", 4, 4), ("interval: 1s", 3, 3)]
+    {
+        let mut run = Run::new(&format!("checks: {{diskSpace: {{{tuning}}}}}"));
+        let mut firsts = (None, None);
+        for runs in 1..=30 {
+            run.poll("DiskSpaceLow", Verdict::Raised, "/ is 100% full");
+            let is_true = run.status("ResourceExhausted") == Some(True);
+            firsts.0 = firsts.0.or((!run.events().is_empty()).then_some(runs));
+            firsts.1 = firsts.1.or(is_true.then_some(runs));
+        }
+        assert_eq!(firsts, (Some(first_event), Some(first_true)), "{tuning}");
+    }
 }

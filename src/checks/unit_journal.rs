@@ -1,0 +1,125 @@
+//! The one reader of what systemd logs of its units, for `units` and `restarts`.
+
+mod log;
+
+use std::{
+    io,
+    sync::{Arc, Mutex, Weak},
+    thread,
+    time::Duration,
+};
+
+use glob::Pattern;
+use tokio::sync::watch;
+
+pub use self::log::{Moment, Unit, UnitLog};
+use super::context::NoResult;
+use crate::{
+    host::{
+        self, Host, lock,
+        wait::{Changes, StopHandle, Waiter, Wake, stop_handle},
+    },
+    logs::journal::Reader,
+    model::time::Now,
+};
+
+/// However busy the journal is, it is read only this often.
+const PAUSE: Duration = Duration::from_secs(1);
+
+pub struct UnitJournal {
+    host: Host,
+    /// Locked for a whole read, which can hang.
+    reader: Mutex<Option<Reader>>,
+    log: watch::Sender<UnitLog>,
+    listener: Mutex<Option<StopHandle>>,
+}
+
+impl UnitJournal {
+    pub fn new(host: &Host) -> Self {
+        Self {
+            host: host.clone(),
+            reader: Mutex::default(),
+            log: watch::Sender::default(),
+            listener: Mutex::default(),
+        }
+    }
+
+    /// Follows these units' clean stops too, from the boot on. It blocks.
+    pub fn set_critical(&self, critical: &[Pattern]) {
+        if self.log().critical() != critical {
+            let mut reader = lock(&self.reader);
+            *reader = None;
+            self.log.send_replace(UnitLog::new(critical));
+        }
+    }
+
+    /// Takes in the entries since the last call. It blocks.
+    pub fn catch_up(&self, now: impl Fn() -> Now) -> Result<(), NoResult> {
+        let mut reader = lock(&self.reader);
+        let reader =
+            reader.get_or_insert_with(|| Reader::new(&self.host, None, &self.log().filter()));
+        let (mut has_news, mut read) = (false, Ok(()));
+        while let Some(entry) = reader.next_entry().unwrap_or_else(|error| {
+            read = Err(error);
+            None
+        }) {
+            has_news = true;
+            // No check is woken before the end, when a unit's present state is known.
+            self.log.send_if_modified(|log| {
+                log.take(&entry, now());
+                false
+            });
+        }
+        self.log
+            .send_if_modified(|log| log.note_read(read.is_ok()) || has_news);
+        read.map_err(|error| {
+            if error.kind() == io::ErrorKind::NotFound && !self.host.may_have("/run/systemd/system")
+            {
+                NoResult::NotApplicable("there is no journal".into())
+            } else {
+                NoResult::CannotCheck(format!("cannot read the journal: {error}"))
+            }
+        })
+    }
+
+    /// It holds the reader up, so nothing that can hang is done meanwhile.
+    pub fn log(&self) -> watch::Ref<'_, UnitLog> {
+        self.log.borrow()
+    }
+
+    /// Ends once new entries have made the log as `holds` asks.
+    pub async fn until(self: Arc<Self>, holds: impl FnMut(&UnitLog) -> bool) {
+        self.start_listening();
+        let _ = self.log.subscribe().wait_for(holds).await;
+    }
+
+    /// Without a thread, the checks' intervals remain.
+    fn start_listening(self: &Arc<Self>) {
+        let mut listener = lock(&self.listener);
+        if listener.is_none()
+            && let Ok((stop_handle, waiter)) = stop_handle()
+        {
+            let (journal, thread) = (Arc::downgrade(self), thread::Builder::new());
+            let started = (thread.name("units".into())).spawn(move || listen(&journal, &waiter));
+            *listener = started.ok().map(|_| stop_handle);
+        }
+    }
+}
+
+fn listen(journal: &Weak<UnitJournal>, waiter: &Waiter) {
+    let (mut changes, mut folders) = (Changes::new(), Vec::new());
+    while let Some(journal) = journal.upgrade() {
+        while !changes.take().is_empty() {}
+        let is_watched = changes.watch(&folders);
+        // The checks read again, and report the error.
+        let _ = journal.catch_up(host::now);
+        let found = (lock(&journal.reader).as_ref()).map(|reader| reader.folders().to_vec());
+        drop(journal);
+        // A change in a folder that was not yet watched has gone unheard.
+        let is_new = found.as_ref().is_some_and(|found| *found != folders);
+        folders = found.unwrap_or(folders);
+        if !is_new && waiter.wait(None, Some(PAUSE)) != Wake::Stop && is_watched {
+            waiter.wait(changes.fd(), None);
+        }
+    }
+}
