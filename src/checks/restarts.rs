@@ -123,7 +123,7 @@ impl History {
                 self.0.entry(unit.clone()).or_default().reasons[at] = true;
             }
         }
-        let (read, now, joined) = (journal.catch_up(&now), now(), kubelet.joined(host));
+        let (read, now, joined) = (journal.catch_up(None, &now), now(), kubelet.joined(host));
         // Setting a node up restarts both, and a kubelet restarts in a loop until it has joined.
         let counts = |start: &&Moment| {
             start.age(now) < UnitLog::WINDOW

@@ -26,13 +26,18 @@ const WAKE_DELAY: Duration = Duration::from_millis(100);
 pub struct Runner {
     spec: &'static CheckSpec,
     check: Box<dyn Check>,
+    /// For the reasons that the config leaves off, whatever becomes of a run.
+    absent: Vec<Finding>,
     pub cx: CheckContext,
 }
 
 impl Runner {
     pub fn new(spec: &'static CheckSpec, options: &Options, cx: CheckContext) -> Self {
+        let off = spec.reasons.iter().filter(|it| !it.applies(options));
+        let absent = off.filter_map(|it| Some(it.absent(&format!("`{}` is not set", it.needs?))));
         Self {
             spec,
+            absent: absent.collect(),
             check: (spec.build)(options),
             cx,
         }
@@ -53,6 +58,9 @@ impl Runner {
         let mut findings = result
             .unwrap_or_else(|why| reasons.map(|reason| reason.without_result(&why)).collect());
         for finding in &mut findings {
+            if let Some(absent) = self.absent.iter().find(|it| it.rule == finding.rule) {
+                finding.clone_from(absent);
+            }
             self.allow_for_boot(finding);
         }
         // A rule's ID is the mark that it has passed.

@@ -9,7 +9,7 @@ use crate::model::{
     finding::{Attribution, Finding, Verdict},
     options::{OptionKey, Options},
     plan::{Fragment, Probe, Task},
-    rule::{ConditionSpec, Rule, RuleId},
+    rule::{ConditionSpec, Initial, Rule, RuleId},
 };
 
 /// A problem ends only below this share of its threshold, so that a figure near it does not flap.
@@ -63,6 +63,11 @@ impl CheckSpec {
                 condition: reason.condition.map(|condition| condition.kind.to_string()),
                 failures,
                 warns_early,
+                initial: if reason.applies(&options) {
+                    Initial::Pending
+                } else {
+                    Initial::Absent
+                },
                 ..Rule::new(&reason.id(), self.name, reason.name)
             });
             if let Some(condition) = reason.condition {
@@ -89,6 +94,8 @@ pub struct Reason {
     delay: Delay,
     /// Whether a failure is only Unknown in the first minutes after boot, until it has passed once.
     pub has_boot_grace: bool,
+    /// The key without which it is absent.
+    pub needs: Option<&'static str>,
 }
 
 #[derive(Clone, Copy)]
@@ -110,6 +117,7 @@ impl Reason {
             attribution,
             delay: Delay::Failures,
             has_boot_grace: true,
+            needs: None,
         }
     }
 
@@ -127,6 +135,15 @@ impl Reason {
     pub const fn without_boot_grace(mut self) -> Self {
         self.has_boot_grace = false;
         self
+    }
+
+    pub const fn only_with(mut self, key: &'static str) -> Self {
+        self.needs = Some(key);
+        self
+    }
+
+    pub fn applies(&self, options: &Options) -> bool {
+        self.needs.is_none_or(|key| options.0.contains_key(key))
     }
 
     pub fn id(&self) -> RuleId {

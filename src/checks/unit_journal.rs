@@ -25,6 +25,8 @@ use crate::{
 
 /// However busy the journal is, it is read only this often.
 const PAUSE: Duration = Duration::from_secs(1);
+/// A mount over a watched folder gives no event.
+const RECHECK: Duration = Duration::from_mins(1);
 
 pub struct UnitJournal {
     host: Host,
@@ -44,21 +46,24 @@ impl UnitJournal {
         }
     }
 
-    /// Follows these units' clean stops too, from the boot on. It blocks.
-    pub fn set_critical(&self, critical: &[Pattern]) {
-        if self.log().critical() != critical {
-            let mut reader = lock(&self.reader);
-            *reader = None;
-            self.log.send_replace(UnitLog::new(critical));
-        }
-    }
-
     /// Takes in the entries since the last call. It blocks.
-    pub fn catch_up(&self, now: impl Fn() -> Now) -> Result<(), NoResult> {
+    /// With other `critical` units than before it reads from the boot on, for their clean stops.
+    pub fn catch_up(
+        &self,
+        critical: Option<&[Pattern]>,
+        now: impl Fn() -> Now,
+    ) -> Result<(), NoResult> {
         let mut reader = lock(&self.reader);
+        // The other check goes on with the old log until the new one is whole.
+        let mut new_log = critical
+            .filter(|critical| self.log().critical() != *critical)
+            .map(UnitLog::new);
+        if let Some(log) = &new_log {
+            *reader = Some(Reader::new(&self.host, None, &log.filter()));
+        }
         let reader =
             reader.get_or_insert_with(|| Reader::new(&self.host, None, &self.log().filter()));
-        let (mut has_news, mut read) = (false, Ok(()));
+        let (mut has_news, mut read) = (new_log.is_some(), Ok(()));
         while let Some(entry) = reader.next_entry().unwrap_or_else(|error| {
             read = Err(error);
             None
@@ -66,12 +71,16 @@ impl UnitJournal {
             has_news = true;
             // No check is woken before the end, when a unit's present state is known.
             self.log.send_if_modified(|log| {
-                log.take(&entry, now());
+                new_log.as_mut().unwrap_or(log).take(&entry, now());
                 false
             });
         }
-        self.log
-            .send_if_modified(|log| log.note_read(read.is_ok()) || has_news);
+        self.log.send_if_modified(|log| {
+            if let Some(new_log) = new_log {
+                *log = new_log;
+            }
+            log.note_read(read.is_ok()) || has_news
+        });
         read.map_err(|error| {
             if error.kind() == io::ErrorKind::NotFound && !self.host.may_have("/run/systemd/system")
             {
@@ -112,14 +121,14 @@ fn listen(journal: &Weak<UnitJournal>, waiter: &Waiter) {
         while !changes.take().is_empty() {}
         let is_watched = changes.watch(&folders);
         // The checks read again, and report the error.
-        let _ = journal.catch_up(host::now);
+        let _ = journal.catch_up(None, host::now);
         let found = (lock(&journal.reader).as_ref()).map(|reader| reader.folders().to_vec());
         drop(journal);
         // A change in a folder that was not yet watched has gone unheard.
         let is_new = found.as_ref().is_some_and(|found| *found != folders);
         folders = found.unwrap_or(folders);
         if !is_new && waiter.wait(None, Some(PAUSE)) != Wake::Stop && is_watched {
-            waiter.wait(changes.fd(), None);
+            waiter.wait(changes.fd(), Some(RECHECK));
         }
     }
 }

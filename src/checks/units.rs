@@ -20,7 +20,9 @@ use crate::{
     },
 };
 
-const DOWN: Reason = Reason::new("CriticalUnitDown", Attribution::NODE).raises(&UNIT_PROBLEM);
+const DOWN: Reason = Reason::new("CriticalUnitDown", Attribution::NODE)
+    .raises(&UNIT_PROBLEM)
+    .only_with(CRITICAL.key.name);
 const FAILED: Reason = Reason::new("UnitFailed", Attribution::NODE).without_boot_grace();
 const RESTARTING: Reason = Reason::new("UnitRestarting", Attribution::NODE);
 const CRITICAL: CheckOption<Vec<Pattern>> = CheckOption::units("critical");
@@ -80,8 +82,7 @@ impl Check for Units {
             let (journal, lists) = (cx.unit_journal(), self.lists.clone());
             let told = self.judged.map(|judged| judged.failures);
             let look = move |host: &Host| {
-                journal.set_critical(&lists.critical);
-                journal.catch_up(host::now)?;
+                journal.catch_up(Some(&lists.critical), host::now)?;
                 Ok(lists.judge(host, &journal, told, host::now()))
             };
             let seen = cx.blocking("the journal", look).await.flatten();
@@ -279,7 +280,7 @@ mod tests {
         assert_eq!(node.raised().await, [failed[1]]);
         log_units(&node, 0, &["started iscsid.service"]);
         assert_eq!(node.raised().await, NONE);
-        node.expect("CriticalUnitDown", NotApplicable, "no unit is listed")
+        node.expect("CriticalUnitDown", NotApplicable, "`critical` is not set")
             .await;
     }
 
@@ -434,5 +435,7 @@ mod tests {
         node.expect("UnitFailed", Unknown, "no journal files").await;
         node.write("/var/log/journal/system.journal", [7; 999]);
         node.expect("UnitFailed", Unknown, "system.journal").await;
+        node.expect("CriticalUnitDown", NotApplicable, "is not set")
+            .await;
     }
 }
