@@ -16,6 +16,7 @@ gates:
   - condition: {type: XfsShutdown, status: "False"}
   - condition: {type: HardwareProblem, status: "False"}
   - condition: {type: ContainerRuntimeUnhealthy, status: "False"}
+  - condition: {type: NetworkProblem, status: "False"}
   failingFor: 1m
   stableFor: 5m
   maxNodes: 3
