@@ -312,6 +312,9 @@ impl Problems {
             let Some(transition) = theirs.last_transition_time else {
                 continue;
             };
+            if ours && this_boot {
+                self.await_clock_skew(theirs, transition, now);
+            }
             let known_better = self
                 .restored
                 .get(&theirs.kind)
@@ -334,6 +337,24 @@ impl Problems {
                 .filter(|shown| shown.status == theirs.status);
             if let Some(shown) = shown.filter(|_| this_boot || inherited) {
                 shown.transition = transition;
+            }
+        }
+    }
+
+    /// That rule is absent until the API server has told its time, which it just has. So the Node's
+    /// condition stands until the check has run again.
+    fn await_clock_skew(&mut self, theirs: &NodeCondition, transition: Timestamp, now: Now) {
+        const RULE: &str = "check/ClockSkewed";
+        if (self.rules_on(&theirs.kind)).any(|state| &*state.rule.id == RULE) {
+            self.await_result(RULE, now);
+            if theirs.status == Status::False {
+                (self.shown.entry(theirs.kind.clone())).or_insert_with(|| Condition {
+                    kind: theirs.kind.clone(),
+                    status: theirs.status,
+                    transition,
+                    reason: theirs.reason.clone(),
+                    message: theirs.message.clone(),
+                });
             }
         }
     }

@@ -88,10 +88,12 @@ fn a_kubelet_that_does_not_answer_is_reported_with_the_address_tried() {
 }
 
 #[test]
-fn a_node_without_kubelet_runtime_clock_or_gpu_has_none_of_their_conditions() {
+fn a_node_without_kubelet_runtime_or_gpu_has_none_of_their_conditions() {
     let node = Node::new();
     let mut agent = Agent::new(&node, "disable: [diskSpace]").started();
-    node.wait_for_condition("ResourceExhausted", "False");
+    for kind in ["ResourceExhausted", "NetworkProblem", "ClockUnsynchronized"] {
+        node.wait_for_condition(kind, "False");
+    }
     agent.stop();
     let conditions = items(&node.read()["status"]["conditions"]);
     let mut kinds: Vec<_> = conditions
@@ -99,8 +101,8 @@ fn a_node_without_kubelet_runtime_clock_or_gpu_has_none_of_their_conditions() {
         .map(|condition| text(&condition["type"]))
         .collect();
     kinds.sort_unstable();
-    let expected = "DiskProblem HardwareProblem KernelDeadlock ReadonlyFilesystem ResourceExhausted \
-                    StaticPodProblem XfsShutdown";
+    let expected = "ClockUnsynchronized DiskProblem HardwareProblem KernelDeadlock NetworkProblem \
+                    ReadonlyFilesystem ResourceExhausted StaticPodProblem XfsShutdown";
     assert_eq!(kinds.join(" "), expected);
     assert!(
         conditions

@@ -235,8 +235,13 @@ fn a_restart_changes_no_condition_and_repeats_no_event_even_with_its_state_damag
     agent.kmsg.log("fan stopped");
     node.wait_for_condition("FanProblem", "True");
     node.wait_for_condition("Storage", "True");
-    node.wait_for_condition("StaticPodProblem", "False");
-    node.wait_for_condition("ResourceExhausted", "False");
+    for kind in [
+        "StaticPodProblem",
+        "ResourceExhausted",
+        "ClockUnsynchronized",
+    ] {
+        node.wait_for_condition(kind, "False");
+    }
     deliver_all(&agent, &node);
     let before = without_heartbeats(&node.read());
     let versions = node.watch();

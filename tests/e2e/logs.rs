@@ -219,7 +219,8 @@ fn lookback_holds_for_a_file_that_takes_anothers_place_over_a_restart() {
 #[test]
 fn all_logs_share_one_inotify_instance_and_each_hears_of_its_lines() {
     let log = |n| format!("- {{name: l{n}, file: /var/log/{}, {RULES}}}\n", n / 2);
-    let agent = Agent::standalone(&format!("logs:\n{}", (0..64).map(log).collect::<String>()));
+    let logs: String = (0..64).map(log).collect();
+    let agent = Agent::standalone(&format!("disable: [units, restarts]\nlogs:\n{logs}"));
     let paths: Vec<_> = (0..32).map(|n| format!("/var/log/{n}")).collect();
     for path in &paths {
         agent.host.write(path, "");

@@ -45,8 +45,12 @@ fn agent_of(node: &Node) -> Agent {
     agent
 }
 
+/// The conditions that the release did not have.
+const NEW_TYPES: [&str; 2] = ["ClockUnsynchronized", "NetworkProblem"];
+
 fn taints_and_conditions(node: &Value) -> (Value, Vec<Value>) {
     let mut conditions = items(&node["status"]["conditions"]);
+    conditions.retain(|it| !(NEW_TYPES.contains(&text(&it["type"])) && it["status"] == "False"));
     for condition in &mut conditions {
         condition["lastHeartbeatTime"].take();
     }
@@ -89,7 +93,9 @@ fn assert_upgrade_moves_nothing(manifests: &[PathBuf]) {
         );
     }
     for (key, value) in before["metadata"]["annotations"].as_object().unwrap() {
-        assert_eq!(node.annotation(key).as_deref(), value.as_str(), "{key}");
+        let now = node.annotation(key).unwrap();
+        let kept: Vec<_> = (now.split(',').filter(|it| !NEW_TYPES.contains(it))).collect();
+        assert_eq!(kept.join(","), text(value), "{key}");
     }
     let slot = cluster.api.get(&format!("{LEASES}/nodevigil-problems-0"));
     assert_eq!(slot, lease);
@@ -99,7 +105,9 @@ fn assert_upgrade_moves_nothing(manifests: &[PathBuf]) {
     assert_eq!(json!(events), json!([undelivered]));
 
     let saved = fs::read(agent.file("state/state.json")).unwrap();
-    let saved: Value = serde_json::from_slice(&saved).unwrap();
+    let mut saved: Value = serde_json::from_slice(&saved).unwrap();
+    let conditions = saved["conditions"].as_array_mut().unwrap();
+    conditions.retain(|it| !NEW_TYPES.contains(&text(&it["type"])));
     let (recorded, counting) = (object("state.json"), "log/site/LinkFlapping/LinkProblem/0");
     for field in ["holds", "matches"] {
         assert_eq!(
