@@ -15,6 +15,8 @@ gates:
   - condition: {type: ReadonlyFilesystem, status: "False"}
   - condition: {type: XfsShutdown, status: "False"}
   - condition: {type: HardwareProblem, status: "False"}
+  # A node with no GPU does not have this one, which counts as False.
+  - condition: {type: GpuProblem, status: "False"}
   - condition: {type: ContainerRuntimeUnhealthy, status: "False"}
   - condition: {type: NetworkProblem, status: "False"}
   failingFor: 1m

@@ -36,9 +36,9 @@ pub fn parse(parser: &str, bytes: &[u8], scratch: &Path) {
         "kernel" => {
             let mut matcher = kernel_matcher("{}");
             let (mut log, mut found) = (SavedLog::new(bytes), Vec::new());
-            while let Ok(Some((_, record))) = log.next_line() {
-                matcher.feed(&record, &mut found);
-                matcher.explain(&record);
+            while let Ok(Some(line)) = log.next_line() {
+                matcher.feed(&line.record, &mut found);
+                matcher.explain(&line.record);
             }
             matcher.flush(&mut found);
         }

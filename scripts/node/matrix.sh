@@ -11,6 +11,8 @@ declare -A title condition_of pattern repair stage since seen_after
 fault() {
   step "$1"
   title[$2]=$1 condition_of[$2]=$3 pattern[$2]=$4 repair[$2]=$6 stage[$2]=caused
+  # An earlier fault may have given this reason too.
+  kubectl delete events --field-selector="reason=$2" >/dev/null
   on_node "$5" >>"$run/faults.log" || flunk "could not cause it: $(tail "$run/faults.log")"
   since[$2]=$SECONDS
 }
@@ -21,7 +23,8 @@ look() {
     kubectl get events --field-selector=involvedObject.kind=Node,type=Warning \
       --output=jsonpath='{range .items[*]}event {.reason}: {.message}{"\n"}{end}'
     kubectl get node vm --output=jsonpath='{range .status.conditions[*]}{.type}={.status} {.reason}: {.message}{"\n"}{end}'
-    ask_agent 20267/metrics | grep '^nodevigil_problem_active' || true
+    # With loopback down, it would wait for minutes.
+    on_node "timeout 3 busybox wget -qO- http://127.0.0.1:20267/metrics" | grep '^nodevigil_problem_active' || true
   } >"$run/look"
 }
 

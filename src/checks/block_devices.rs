@@ -10,7 +10,7 @@ use std::{io, time::Duration};
 use futures_util::future::BoxFuture;
 
 use super::{
-    context::{CheckContext, NoResult, cannot_read},
+    context::{CheckContext, attribute, cannot_read},
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
@@ -77,14 +77,5 @@ impl Check for BlockDevices {
 
     fn woken<'a>(&'a mut self, _: &'a mut CheckContext) -> BoxFuture<'a, ()> {
         Box::pin(self.0.changed())
-    }
-}
-
-/// One of a device's attributes. Nothing if it has none of that name, or has just gone.
-fn attribute(host: &Host, path: &str) -> Result<Option<String>, NoResult> {
-    match host.read(path) {
-        Ok(text) => Ok(Some(text.trim().to_owned())),
-        Err(error) if crate::host::is_absent(&error) => Ok(None),
-        Err(error) => Err(cannot_read(path, &error)),
     }
 }

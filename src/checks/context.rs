@@ -16,6 +16,7 @@ use super::unit_journal::UnitJournal;
 use crate::{
     host::{self, Failure, Host, detached::Detached, facts::NodeFacts, network},
     model::{cluster_view::ClusterView, input::Timing},
+    plugins::Plugins,
 };
 
 /// A busy node is slow without being broken.
@@ -40,15 +41,22 @@ pub struct Shared {
     node_name: Arc<str>,
     cluster: watch::Receiver<ClusterView>,
     unit_journal: Arc<Mutex<Weak<UnitJournal>>>,
+    plugins: Plugins,
 }
 
 impl Shared {
-    pub fn new(host: &Host, node_name: &str, cluster: watch::Receiver<ClusterView>) -> Self {
+    pub fn new(
+        host: &Host,
+        node_name: &str,
+        cluster: watch::Receiver<ClusterView>,
+        plugins: &Plugins,
+    ) -> Self {
         Self {
             host: host.clone(),
             node_name: node_name.into(),
             cluster,
             unit_journal: Arc::default(),
+            plugins: plugins.clone(),
         }
     }
 }
@@ -139,6 +147,11 @@ impl CheckContext {
         &self.shared.host
     }
 
+    /// The only way to run a program.
+    pub fn plugins(&self) -> &Plugins {
+        &self.shared.plugins
+    }
+
     pub fn node_name(&self) -> &str {
         &self.shared.node_name
     }
@@ -224,6 +237,21 @@ impl CheckContext {
             std::future::pending::<()>().await;
         }
     }
+}
+
+/// One of a device's attributes. Nothing if it has none of that name, or has just gone.
+pub fn attribute(host: &Host, path: &str) -> Result<Option<String>, NoResult> {
+    match host.read(path) {
+        Ok(text) => Ok(Some(text.trim().to_owned())),
+        Err(error) if host::is_absent(&error) => Ok(None),
+        Err(error) => Err(cannot_read(path, &error)),
+    }
+}
+
+/// The names in a folder of `/sys` or `/proc`, in order. One that does not exist has none.
+pub fn entries(host: &Host, folder: &str) -> Result<Vec<String>, NoResult> {
+    host.list(folder)
+        .map_err(|error| cannot_read(folder, &error))
 }
 
 pub fn cannot_read(what: &str, cause: &dyn std::fmt::Display) -> NoResult {

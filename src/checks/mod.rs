@@ -41,6 +41,8 @@ registry! {
     block_devices,
     inotify,
     certificates,
+    gpu,
+    infiniband,
     reachability,
     cloud,
 }

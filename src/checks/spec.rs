@@ -9,7 +9,7 @@ use crate::model::{
     finding::{Attribution, Finding, Verdict},
     options::{OptionKey, Options},
     plan::{Fragment, Probe, Task},
-    rule::{ConditionSpec, Initial, Rule, RuleId},
+    rule::{CHECK_ID, ConditionSpec, Initial, Rule, RuleId},
 };
 
 /// A problem ends only below this share of its threshold, so that a figure near it does not flap.
@@ -147,7 +147,7 @@ impl Reason {
     }
 
     pub fn id(&self) -> RuleId {
-        format!("check/{}", self.name).into()
+        format!("{CHECK_ID}{}", self.name).into()
     }
 
     pub fn finding(&self, verdict: Verdict, message: &str) -> Finding {

@@ -62,7 +62,12 @@ impl Node {
 
     fn new(name: &str, fixture: Fixture, options: &Options) -> Self {
         let cluster = watch::Sender::default();
-        let shared = Shared::new(&fixture.host, "node-a", cluster.subscribe());
+        let shared = Shared::new(
+            &fixture.host,
+            "node-a",
+            cluster.subscribe(),
+            &crate::plugins::Plugins::new().unwrap(),
+        );
         let mut cx = CheckContext::new(shared, Duration::ZERO);
         (cx.read_timeout, cx.answer_timeout) = (TEST_TIMEOUT, TEST_TIMEOUT);
         let runner = Runner::new(find(name).unwrap(), options, cx);

@@ -61,7 +61,12 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     look.at_manifests(&host, &node_name).await;
     look.at_logs(&host);
     let plugins = Plugins::new()?;
-    let for_checks = checks::Shared::new(&host, &node_name, watch::Sender::default().subscribe());
+    let for_checks = checks::Shared::new(
+        &host,
+        &node_name,
+        watch::Sender::default().subscribe(),
+        &plugins,
+    );
     let mut runners: Vec<_> = (plan.probes.iter())
         .map(|probe| Runner::new(probe, &for_checks, &plugins))
         .collect();

@@ -4,6 +4,7 @@ mod check;
 mod cleanup;
 mod fleet;
 mod invocation;
+mod legibility;
 mod logging;
 mod obeyed;
 mod output;

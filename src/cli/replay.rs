@@ -16,20 +16,25 @@ use serde_json::json;
 
 use super::{
     Outcome, Shared,
+    legibility::{Legibility, why_no_log},
     output::{self, Format, PLAIN, Table, counted},
 };
 use crate::{
     host,
-    kernel::{OwnershipCheck, saved_log::SavedLog},
+    kernel::{
+        OwnershipCheck,
+        saved_log::{Form, SavedLine, SavedLog},
+    },
     matcher::{Matcher, NearMiss},
     model::{
         change::Change,
         event::Incident,
         finding::Match,
         input::{Input, LogBatch},
-        plan::{Log, Plan},
+        plan::{JournalFilter, Log, LogSource, Plan},
         record::Record,
         time::Now,
+        trigger::Kind,
     },
     state::State,
 };
@@ -60,6 +65,7 @@ struct Replay {
     table: Option<Table<4>>,
     incidents: usize,
     has_unproven: bool,
+    has_near_miss: bool,
 }
 
 pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
@@ -91,14 +97,15 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
             .then(|| Table::new(["RECORD", "REASON", "CONDITION", "MESSAGE"])),
         incidents: 0,
         has_unproven: false,
+        has_near_miss: false,
     };
 
     let (mut saved, mut records, mut matches) = (SavedLog::new(input), 0, Vec::new());
-    let mut unfit = BTreeMap::new();
-    while let Some((line, record)) = saved.next_line().with_context(unreadable)? {
+    let (mut unfit, mut legibility) = (BTreeMap::new(), Legibility::new());
+    while let Some(line) = saved.next_line().with_context(unreadable)? {
         records += 1;
         for (log, matcher) in &mut matchers {
-            let record = match as_read_by(log, line, record, started) {
+            let record = match as_read_by(log, &line, started) {
                 Ok(Some(record)) => record,
                 Ok(None) => continue,
                 Err(cause) => {
@@ -106,7 +113,14 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
                     continue;
                 }
             };
-            matcher.feed(&record, &mut matches);
+            let has_users_rules =
+                (log.triggers.last()).is_some_and(|it| !matches!(it.kind, Kind::Builtin(_)));
+            legibility.take(&line, matcher.builtin(), has_users_rules);
+            if (replay.ownership.as_mut()).is_some_and(|it| it.may_be_forged(&record)) {
+                matcher.feed_forgeable(&record, &mut matches);
+            } else {
+                matcher.feed(&record, &mut matches);
+            }
             replay.take(log, &mut matches)?;
             if flags.explain {
                 matcher
@@ -120,70 +134,57 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         matcher.flush(&mut matches);
         replay.take(log, &mut matches)?;
     }
-    for ((log, cause), lines) in unfit {
-        writeln!(
-            io::stderr(),
-            "warning: {log} drops {}: {cause}",
-            counted(lines, "line")
-        )?;
+    let dropped =
+        |((log, cause), lines)| format!("{log} drops {}: {cause}", counted(lines, "line"));
+    let mut warnings: Vec<_> = unfit.into_iter().map(dropped).collect();
+    warnings
+        .extend((saved.cut() > 0).then(|| format!("lines over 64 KiB were cut: {}", saved.cut())));
+    let unread =
+        (legibility.why_unread()).filter(|_| replay.incidents == 0 && !replay.has_near_miss);
+    warnings.extend(legibility.warning().filter(|_| unread.is_none()));
+    for warning in warnings {
+        writeln!(io::stderr(), "warning: {warning}")?;
     }
-    if saved.cut() > 0 {
-        writeln!(
-            io::stderr(),
-            "warning: lines over 64 KiB were cut: {}",
-            saved.cut()
-        )?;
+    if let Some(why) = unread {
+        bail!("{}: {why}", unreadable());
     }
     replay.finish(records)?;
     Ok(Outcome::Fine)
 }
 
-/// Tells by a file's first bytes what would otherwise pass for a log with no fault in it.
-fn why_no_log(head: &[u8]) -> Option<&'static str> {
-    let holds = |part: &[u8]| memchr::memmem::find(head, part).is_some();
-    let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=26 | 28..=31);
-    // UTF-16 has single zero bytes, and a log that a crash cut short can begin with many.
-    let first_line = head.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    let has_zeros = first_line
-        .windows(4)
-        .any(|bytes| matches!(bytes, [1..=255, 0, 0, 0]));
-    if has_zeros
-        || first_line.iter().any(|byte| is_control(&byte))
-        || head.iter().filter(is_control).count() > head.len() / 32 + 8
-    {
-        Some(
-            "no line was understood, since it is not text; if it is compressed, unpack it as in \
-             `zcat FILE | nodevigil replay -`, and print a journal file with `journalctl -k --file FILE`",
-        )
-    } else if holds(b"__CURSOR") || holds(b"\"dmesg\": [") {
-        Some("it is a structured export; save the plain output of journalctl or dmesg")
-    } else if !holds(b"\n") && memchr::memchr_iter(b'\r', head).count() > 1 {
-        Some("its lines end in CR alone; convert them with `tr '\\r' '\\n'`")
-    } else {
-        None
-    }
-}
-
 /// Nothing if the log skips the line. The error is why it does not fit the log's format.
 fn as_read_by<'a>(
     log: &Log,
-    line: &'a str,
-    record: Record<'a>,
+    line: &SavedLine<'a>,
     now: Now,
 ) -> Result<Option<Record<'a>>, &'static str> {
+    let whole = Record {
+        text: line.whole,
+        fields: "",
+        ..line.record
+    };
     let Some(format) = &log.format else {
+        let is_kernel_log = matches!(
+            log.source,
+            LogSource::Kernel(_)
+                | LogSource::Journal {
+                    filter: JournalFilter::Kernel,
+                    ..
+                }
+        );
+        let record = if is_kernel_log || line.form == Form::Kernel {
+            line.record
+        } else {
+            whole
+        };
         return Ok((!log.skips(record.text)).then_some(record));
     };
-    if log.skips(line) {
+    if log.skips(line.whole) {
         return Ok(None);
     }
     // No such rule counts time, so the zone makes no difference.
-    let (_, text) = format.read(line, now.wall, &TimeZone::UTC)?;
-    Ok(Some(Record {
-        text,
-        fields: "",
-        ..record
-    }))
+    let (_, text) = format.read(line.whole, now.wall, &TimeZone::UTC)?;
+    Ok(Some(Record { text, ..whole }))
 }
 
 fn chosen_logs<'a>(plan: &'a Plan, name: Option<&str>) -> Result<Vec<&'a Log>> {
@@ -256,6 +257,7 @@ impl Replay {
 
     /// As JSON it goes to standard error, so that each line of the output is an incident.
     fn explain(&mut self, record: &Record, miss: &NearMiss) -> io::Result<()> {
+        self.has_near_miss = true;
         let rule = self
             .state
             .plan

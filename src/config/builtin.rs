@@ -126,6 +126,13 @@ fn read_option(key: &OptionKey, table: &Table) -> Option<OptionValue> {
     let parse = |field: &Field| {
         (key.kind.parse(field.text()?)).map_or_else(|cause| field.refuse(cause), Some)
     };
+    if matches!(key.kind, OptionType::Program) {
+        // With no path, the check looks for it.
+        return table.read(key.name, |field| match field.as_flag() {
+            Some(is_on) => is_on.then(|| OptionValue::Path("".into())),
+            None => parse(field),
+        });
+    }
     if !matches!(key.kind, OptionType::List(_)) {
         return table.read(key.name, parse);
     }

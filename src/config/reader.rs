@@ -207,10 +207,12 @@ impl<'a> Field<'a> {
     }
 
     pub fn flag(&self) -> Option<bool> {
-        self.parsed(
-            |text| self.node.boolean().or_else(|| text.parse().ok()),
-            "true or false",
-        )
+        self.parsed(|_| self.as_flag(), "true or false")
+    }
+
+    /// For a key that may also hold other text.
+    pub fn as_flag(&self) -> Option<bool> {
+        self.node.boolean().or_else(|| self.text()?.parse().ok())
     }
 
     pub fn count(&self, max: u32) -> Option<u32> {

@@ -52,6 +52,7 @@ fn of_option(kind: OptionType) -> Value {
         OptionType::Address | OptionType::Socket | OptionType::Path | OptionType::Url => {
             json!({"type": "string"})
         }
+        OptionType::Program => json!({"type": ["boolean", "string"]}),
         OptionType::Unit | OptionType::DnsName => of(Type::Text),
         OptionType::Choice(words) => of(Type::Choice(words)),
         OptionType::List(item) => {

@@ -1,6 +1,6 @@
 //! The one cached view of the node. It outlives reloads and a stopped kubelet.
 
-use std::{fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use super::{Host, kubelet::Kubelet, lock};
 
@@ -74,21 +74,5 @@ impl Host {
         let marks = lock(&self.cache.seen_this_boot);
         let rests = marks.iter().filter_map(|mark| mark.strip_prefix(prefix));
         rests.map(str::to_owned).collect()
-    }
-
-    /// Whether the node has an NVIDIA GPU, with or without its driver.
-    pub fn has_gpu(&self) -> bool {
-        let list = |folder| {
-            let entries = self.resolve(folder).and_then(fs::read_dir);
-            entries.into_iter().flatten().flatten()
-        };
-        list("/proc/driver/nvidia/gpus").next().is_some()
-            || list("/sys/bus/pci/devices").any(|device| {
-                let has = |file, start| {
-                    fs::read_to_string(device.path().join(file))
-                        .is_ok_and(|id| id.starts_with(start))
-                };
-                has("vendor", "0x10de") && has("class", "0x03")
-            })
     }
 }

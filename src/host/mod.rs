@@ -18,6 +18,7 @@ pub mod kubelet;
 pub mod mounts;
 pub mod netlink;
 pub mod network;
+pub mod pci;
 pub mod peer;
 pub mod processes;
 pub mod systemd;

@@ -10,7 +10,7 @@ pub fn parse(record: &str, arrival: impl FnOnce(Duration) -> Arrival) -> Option<
     let (header, text) = first.split_once(';')?;
     let mut parts = header.split(',');
     let mut numbers = parts.by_ref().map(|part| part.parse::<u64>().ok());
-    let (_priority, sequence, micros) = (numbers.next()??, numbers.next()??, numbers.next()??);
+    let (priority, sequence, micros) = (numbers.next()??, numbers.next()??, numbers.next()??);
     let time = Duration::from_micros(micros);
     let cursor = Cursor {
         stream: 0,
@@ -21,6 +21,7 @@ pub fn parse(record: &str, arrival: impl FnOnce(Duration) -> Arrival) -> Option<
         text: text.trim_end_matches('\r'),
         fields: fields.trim_end(),
         is_fragment: matches!(parts.next(), Some("c" | "+")),
+        is_error: priority == 3,
         position: LogPosition {
             cursor,
             time,

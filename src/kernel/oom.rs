@@ -290,6 +290,10 @@ impl<'a> Kill<'a> {
     }
 }
 
+pub fn names_cgroup(line: &str) -> bool {
+    line.starts_with(REPORT) || group_line(line).is_some()
+}
+
 pub fn is_kill(line: &str) -> bool {
     let kill = strip_cause(line).1.strip_prefix(KILLED);
     kill.and_then(Kill::parse).is_some()

@@ -19,9 +19,9 @@ use crate::{
         processes::{self, ProcessStat},
     },
     model::{
-        finding::{Attribution, Finding, Match, Needs, Origin, Verdict},
+        finding::{Attribution, ContainerRef, Finding, Match, Needs, Origin, Subject, Verdict},
         recheck::{Claim, OpenQuestion, Ownership, Recheck},
-        record::Arrival,
+        record::{Arrival, Record},
     },
 };
 
@@ -42,6 +42,12 @@ const DAEMONS: [&str; 9] = [
 const DISCOVERY_WAIT: Duration = Duration::from_secs(2);
 /// How far the log's clock may be behind the one that times a task's start.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
+const MAX_THREADS: usize = 256;
+
+/// With this driver, a pod that holds one of its devices can log any text at the level `err`.
+const NEURON: &str = "/sys/module/neuron";
+/// No pod gets a device this soon after the driver is loaded.
+const NEURON_RECHECK: Duration = Duration::from_millis(100);
 
 pub struct OwnershipCheck {
     host: Host,
@@ -49,6 +55,8 @@ pub struct OwnershipCheck {
     hung_look: Option<mpsc::Receiver<Arc<NodeFacts>>>,
     /// One reading of the mount table serves the whole backlog.
     backlog_mounts: Option<Result<Vec<Mount>, String>>,
+    /// With the uptime at which it was looked up.
+    has_neuron: Option<(bool, Duration)>,
 }
 
 impl OwnershipCheck {
@@ -57,7 +65,21 @@ impl OwnershipCheck {
             host,
             hung_look: None,
             backlog_mounts: None,
+            has_neuron: None,
         }
+    }
+
+    /// Whether a pod may have written the whole record. It cannot add a device's fields to one.
+    pub fn may_be_forged(&mut self, record: &Record) -> bool {
+        if !record.is_error || !record.fields.is_empty() {
+            return false;
+        }
+        let now = host::uptime();
+        self.has_neuron
+            .take_if(|(_, seen)| now > *seen + NEURON_RECHECK);
+        (self.has_neuron)
+            .get_or_insert_with(|| (self.host.may_have(NEURON), now))
+            .0
     }
 
     /// Looks in `/proc` and `/sys` for the proof that a finding needs, if it needs any.
@@ -68,6 +90,12 @@ impl OwnershipCheck {
             Needs::OwnTask => self.examine_task(finding, position.arrival),
             Needs::OwnFilesystem => device().map(|device| Claim::Filesystem { device }),
             Needs::OwnDisk => device().map(|device| Claim::Disk { device }),
+            Needs::EventOnly if finding.attribution.origin == Origin::Workload => {
+                let subject = &mut finding.subject;
+                subject.container = (subject.container.take())
+                    .or_else(|| self.container_of(subject, position.arrival));
+                None
+            }
             Needs::Nothing | Needs::EventOnly => None,
         };
         let Some(claim) = claim else { return };
@@ -91,13 +119,7 @@ impl OwnershipCheck {
     /// Names the task's container, and returns a claim if the task may be one of the daemons.
     fn examine_task(&self, finding: &mut Finding, arrival: Arrival) -> Option<Claim> {
         let (pid, name) = (finding.subject.pid?, finding.subject.process.clone()?);
-        let started_by = match arrival {
-            Arrival::Live => u64::MAX,
-            Arrival::Backlog { age } => {
-                let logged = host::time_since_boot().saturating_sub(age) + CLOCK_SLACK;
-                logged.as_millis().try_into().ok()?
-            }
-        };
+        let started_by = started_by(arrival)?;
         if let Ok(Some((_, cgroups))) = same_task(&self.host, pid, &name, started_by) {
             finding.subject.container = cgroups.iter().find_map(|path| cgroup::container(path));
         }
@@ -109,6 +131,38 @@ impl OwnershipCheck {
             name,
             started_by,
         })
+    }
+
+    /// For a driver's line, which has a process's ID and perhaps the name of one of its threads.
+    fn container_of(&self, subject: &Subject, arrival: Arrival) -> Option<ContainerRef> {
+        let pid = subject.pid?;
+        let own_name = processes::stat(&self.host, pid).ok()??.comm;
+        let (_, cgroups) = same_task(&self.host, pid, &own_name, started_by(arrival)?).ok()??;
+        // A name with a comma in it is read only up to there.
+        let is_named = |name: &str| {
+            subject
+                .process
+                .as_ref()
+                .is_none_or(|it| name.starts_with(it))
+        };
+        let has_named_thread = || {
+            let threads = self
+                .host
+                .list(format!("/proc/{pid}/task"))
+                .unwrap_or_default();
+            let name = |thread| {
+                self.host
+                    .read(format!("/proc/{pid}/task/{thread}/comm"))
+                    .ok()
+            };
+            threads
+                .iter()
+                .take(MAX_THREADS)
+                .filter_map(name)
+                .any(|it| is_named(&it))
+        };
+        let container = cgroups.iter().find_map(|path| cgroup::container(path));
+        container.filter(|_| is_named(&own_name) || has_named_thread())
     }
 
     fn judge_device(
@@ -214,6 +268,17 @@ pub fn judge(host: &Host, claim: &Claim) -> Result<Ownership, String> {
         Claim::Filesystem { device } | Claim::Disk { device } => {
             let mounts = own_mounts(host, &host.facts().own_dirs)?;
             Ok(owner_of(host, claim, device, &mounts))
+        }
+    }
+}
+
+/// In milliseconds since boot. A task that started later than its line has only reused the PID.
+fn started_by(arrival: Arrival) -> Option<u64> {
+    match arrival {
+        Arrival::Live => Some(u64::MAX),
+        Arrival::Backlog { age } => {
+            let logged = host::time_since_boot().saturating_sub(age) + CLOCK_SLACK;
+            logged.as_millis().try_into().ok()
         }
     }
 }

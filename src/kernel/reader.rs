@@ -4,14 +4,25 @@ use std::time::Duration;
 
 use super::{
     oom::{self, Oom, Step},
+    pcie::{self, PcieErrors},
+    related::RecentFaults,
     rules::{self, Reason, memory::OOM_KILLING, tasks::COMM},
-    wording::{Recognizer, Role, Sieve, not_at_start},
+    sieve::{Line, Sieve},
+    wording::{Recognizer, Role, not_at_start},
 };
-use crate::model::{finding::Match, record::Record, rule::RuleId};
+use crate::model::{
+    finding::{Attribution, Match},
+    record::Record,
+    rule::RuleId,
+};
 
 /// The lines of one event lie within this many records and this much time.
 const REPORT_RECORDS: u64 = 50;
 const REPORT_TIME: Duration = Duration::from_secs(5);
+/// After this much quiet, a report has printed all of its lines.
+const REPORT_QUIET: Duration = Duration::from_millis(50);
+/// No tool's prefix is longer.
+const LONGEST_PREFIX: usize = 256;
 
 pub struct Reader {
     /// Every wording, with its rule if that is enabled. The others still claim their lines.
@@ -24,6 +35,9 @@ pub struct Reader {
     /// When an oops began whose numbered line is still to come.
     oops_headline: Option<Moment>,
     machine_check_detail: Option<Moment>,
+    deferred_error: Option<Moment>,
+    pcie: PcieErrors,
+    recent: RecentFaults,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,6 +64,8 @@ enum Awaits {
     Task,
     Cgroup,
     Severity,
+    Section,
+    ArrayVerdict,
 }
 
 impl Reader {
@@ -72,31 +88,73 @@ impl Reader {
             now: Moment::default(),
             oops_headline: None,
             machine_check_detail: None,
+            deferred_error: None,
+            pcie: PcieErrors::default(),
+            recent: RecentFaults::default(),
         }
     }
 
     pub fn feed(&mut self, record: &Record, out: &mut Vec<Match>) {
+        self.advance(record, out);
+        if !self.feed_oom(record, out) && !self.feed_comm(record.text, out) {
+            self.feed_wordings(record, out);
+        }
+    }
+
+    /// For a record that a pod may have written whole. It can give an event, which blames no pod.
+    pub fn feed_untrusted(&mut self, record: &Record, out: &mut Vec<Match>) {
+        self.advance(record, out);
+        // The kernel logs its kills at this level, and the lines that name a cgroup at another.
+        if oom::kill_start(record.text).is_some()
+            && !oom::names_cgroup(record.text)
+            && self.feed_oom(record, out)
+        {
+            return;
+        }
+        if let Some((recognizer, reason, Some(rule))) =
+            self.find(record.text).map(|at| &self.wordings[at])
+            && recognizer.wording.role.tells_of_fault()
+            && let Some(finding) = recognizer.finding(rule, reason.attribution, record.text)
+            && let Some(mut finding) = finding.untrusted()
+        {
+            finding.subject.container = None;
+            let position = record.position;
+            out.push(Match { finding, position });
+        }
+    }
+
+    fn advance(&mut self, record: &Record, out: &mut Vec<Match>) {
         self.now = Moment {
             record: self.now.record + 1,
             time: record.position.time,
         };
         if (self.held.as_ref()).is_some_and(|held| !self.now.is_near(held.since)) {
-            self.flush(out);
+            self.release(out);
         }
-        if !self.feed_oom(record, out)
-            && !self.feed_comm(record.text, out)
-            && self.sieve.passes(record.text.as_bytes())
-        {
-            self.feed_wordings(record, out);
-        }
+        self.pcie.expire(Some(self.now.time), out);
     }
 
-    pub fn is_holding(&self) -> bool {
-        self.held.is_some()
+    /// If a finding waits for further lines: after how much quiet none will come.
+    pub fn patience(&self) -> Option<Duration> {
+        let outcome = self.pcie.is_waiting().then_some(pcie::OUTCOME_WAIT);
+        outcome.or(self.held.is_some().then_some(REPORT_QUIET))
     }
 
     pub fn flush(&mut self, out: &mut Vec<Match>) {
+        self.pcie.expire(None, out);
+        self.release(out);
+    }
+
+    fn release(&mut self, out: &mut Vec<Match>) {
         out.extend(self.held.take().map(|held| held.found));
+    }
+
+    /// The first wording that matches.
+    fn find(&self, text: &str) -> Option<usize> {
+        let line = self.sieve.pass(text)?;
+        self.wordings
+            .iter()
+            .position(|entry| entry.0.matches(&line))
     }
 
     fn held(&mut self, awaits: Awaits) -> Option<&mut Match> {
@@ -106,7 +164,7 @@ impl Reader {
 
     /// What was held goes first, so that findings keep the log's order.
     fn emit(&mut self, found: Match, awaits: Option<Awaits>, out: &mut Vec<Match>) {
-        self.flush(out);
+        self.release(out);
         let since = self.now;
         match awaits {
             Some(awaits) => {
@@ -131,7 +189,7 @@ impl Reader {
         let was_waiting = unnamed.is_some();
         let step = oom.feed(rule, record, unnamed.map(|held| &mut held.found));
         if was_waiting && !record.text.starts_with("oom_reaper: ") {
-            self.flush(out);
+            self.release(out);
         }
         match step {
             Step::Other => return false,
@@ -143,7 +201,7 @@ impl Reader {
     }
 
     fn feed_comm(&mut self, line: &str, out: &mut Vec<Match>) -> bool {
-        if self.held(Awaits::Task).is_none() || !self.comm.matches(line) {
+        if self.held(Awaits::Task).is_none() || !self.comm.matches(&Line::new(line)) {
             return false;
         }
         if let (Some(task), Some(found)) = (self.comm.subject(line), self.held(Awaits::Task)) {
@@ -151,21 +209,21 @@ impl Reader {
             // Another CPU may be dumping its stack too.
             if subject.pid.is_none_or(|pid| task.pid == Some(pid)) {
                 (subject.process, subject.pid) = (task.process, task.pid);
-                self.flush(out);
+                self.release(out);
             }
         }
         true
     }
 
     fn feed_wordings(&mut self, record: &Record, out: &mut Vec<Match>) {
-        let mut wordings = self.wordings.iter();
-        let Some((recognizer, reason, rule)) = wordings.find(|entry| entry.0.matches(record.text))
-        else {
+        let Some(at) = self.find(record.text) else {
             return;
         };
+        let (recognizer, reason, rule) = &self.wordings[at];
+        let (role, reason, position) = (recognizer.wording.role, *reason, record.position);
         let now = self.now;
         let is_recent = |moment: Option<Moment>| moment.is_some_and(|moment| now.is_near(moment));
-        let awaits = match recognizer.wording.role {
+        let awaits = match role {
             Role::Harmless => return,
             Role::OopsNumber if is_recent(self.oops_headline.take()) => return,
             Role::OopsHeadline => {
@@ -175,24 +233,80 @@ impl Reader {
             Role::OopsNumber | Role::Report => Some(Awaits::Task),
             Role::MachineCheck if is_recent(self.machine_check_detail) => return,
             Role::MachineCheck => Some(Awaits::Severity),
-            Role::Fault | Role::Recovery => None,
+            Role::UnlessDeferred if is_recent(self.deferred_error.take()) => return,
+            Role::Deferred => {
+                self.deferred_error = Some(now);
+                None
+            }
+            Role::BootRecord => Some(Awaits::Section),
+            Role::Section { names_part } => return self.take_section(names_part, out),
+            Role::MemberLost => Some(Awaits::ArrayVerdict),
+            _ => None,
         };
-        if reason.details_machine_check && awaits.is_none() {
+        if reason.details_machine_check && role != Role::MachineCheck {
             self.machine_check_detail = Some(now);
             self.held.take_if(|held| held.awaits == Awaits::Severity);
         }
-        if let Some(finding) = rule
-            .as_ref()
-            .and_then(|rule| recognizer.finding(rule, reason.attribution, record.text))
-        {
-            let position = record.position;
-            self.emit(Match { finding, position }, awaits, out);
+        // A line of a rule that is off still keeps the lines after it from telling of its fault.
+        let unused = || RuleId::from("");
+        let id = rule.clone().unwrap_or_else(unused);
+        let Some(finding) = recognizer.finding(&id, reason.attribution, record.text) else {
+            return;
+        };
+        let found = Match { finding, position };
+        let key = &found.finding.subject.key;
+        let is_told = reason.is_joined
+            && (self.recent).has_told(reason, &found, recognizer.names(record.text));
+        if is_told || rule.is_none() {
+            return;
         }
+        match role {
+            Role::Pcie(step) => self.pcie.feed(step, found, out),
+            Role::RecoveryFrom(codes) => out.extend(codes.split('|').map(|code| {
+                let finding = found.finding.clone().about(format!("{key} {code}"));
+                Match { finding, position }
+            })),
+            Role::ArrayFailed => {
+                (self.held).take_if(|it| {
+                    it.awaits == Awaits::ArrayVerdict && it.found.finding.subject.key == *key
+                });
+                self.emit(found, None, out);
+            }
+            _ => self.emit(found, awaits, out),
+        }
+    }
+
+    /// Firmware also keeps dumps of a crash that no part has caused.
+    fn take_section(&mut self, names_part: bool, out: &mut Vec<Match>) {
+        let Some(Match { finding, .. }) = self.held(Awaits::Section) else {
+            return;
+        };
+        if names_part {
+            (finding.attribution, finding.subject.key) = (Attribution::NODE, String::new());
+            self.release(out);
+        } else {
+            (finding.attribution, finding.subject.key) = (Attribution::NODE_EVENT, "dump".into());
+        }
+    }
+
+    /// Whether a line that matches nothing would tell of a fault without its first words.
+    pub fn hides_fault(&self, line: &str) -> bool {
+        let is_prefix_end = |it: char| !it.is_alphanumeric() && it != '\'';
+        let prefixes =
+            line[..line.floor_char_boundary(LONGEST_PREFIX)].match_indices(is_prefix_end);
+        let mut rests = prefixes.map(|(at, end)| &line[at + end.len()..]);
+        let is_fault = |at: usize| self.wordings[at].0.wording.role.tells_of_fault();
+        !self.knows(line)
+            && rests.any(|rest| oom::is_kill(rest) || self.find(rest).is_some_and(is_fault))
+    }
+
+    pub fn knows(&self, line: &str) -> bool {
+        oom::is_kill(line) || self.find(line).is_some()
     }
 
     /// The first rule that a line nearly matches, and why it does not.
     pub fn explain(&self, line: &str) -> Option<(RuleId, String)> {
-        if oom::is_kill(line) || self.wordings.iter().any(|entry| entry.0.matches(line)) {
+        if self.knows(line) {
             return None;
         }
         if let Some((rule, _)) = &self.oom

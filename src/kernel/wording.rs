@@ -1,13 +1,12 @@
 //! One way in which the kernel words a fault, and the finding that such a line gives.
 
-use std::{cell::OnceCell, collections::BTreeSet};
+use std::cell::OnceCell;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
 use crate::host::cgroup;
 use crate::{
-    kernel::kmsg::unescape,
+    kernel::{kmsg::unescape, pcie, sieve::Line},
     model::{
         finding::{Attribution, Finding, Subject, Verdict},
         rule::RuleId,
@@ -16,7 +15,17 @@ use crate::{
 };
 
 /// What the patterns' placeholders stand for. A task's name is 15 bytes, each perhaps escaped.
-const PLACEHOLDERS: [(&str, &str); 6] = [
+const PLACEHOLDERS: [(&str, &str); 8] = [
+    // NVIDIA's driver may name a process after an Xid's code.
+    (
+        "{client}",
+        r"(?:pid=(?:{pid}|[^,]*)(?:, name={process})?(?:, |$))?",
+    ),
+    // A driver, its device's address and, from some drivers and lines, an interface.
+    (
+        "{adapter}",
+        r"[\w-]+ (?<address>{pci}\.\d|virtio\d+|[[:xdigit:]-]{36})(?: (?<link>[^\s:]+)(?: \(\w+\))?)?",
+    ),
     // With MIG, the instances follow the address.
     (
         "{gpu}",
@@ -38,23 +47,37 @@ const PLACEHOLDERS: [(&str, &str); 6] = [
 /// choose. So a wording asks for more than a name's 15 bytes and what follows them can supply.
 #[derive(Clone, Copy)]
 pub struct Wording {
+    pub place: Place,
     lead: &'static str,
-    text: &'static str,
+    pub text: &'static str,
     rest: &'static str,
     /// Templates over the pattern's groups. With no message, the line is the message.
     message: &'static str,
     detail: &'static str,
+    /// With none, the device or else the PID.
     key: &'static str,
+    device: &'static str,
     pub role: Role,
     /// In place of its reason's.
     pub attribution: Option<Attribution>,
 }
 
+/// Where in a record a wording's text stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Start,
+    /// After the first `: `, which ends the name of a device.
+    Body,
+    /// The search for these costs every record, so they are few.
+    Anywhere,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Fault,
-
     Recovery,
+    /// Ends the faults whose keys are the device and one of these codes.
+    RecoveryFrom(&'static str),
     /// Shields a harmless line from the wordings after it.
     Harmless,
     /// Begins a report whose `Comm:` line names the task.
@@ -65,26 +88,77 @@ pub enum Role {
     OopsNumber,
     /// Says that there was a machine check, and leaves its severity to the lines around it.
     MachineCheck,
+    /// A memory error that nothing has read yet.
+    Deferred,
+    /// EDAC's line, which calls a deferred error uncorrected too.
+    UnlessDeferred,
+    /// A firmware's record of the last boot, whose sections follow.
+    BootRecord,
+    /// One of those sections, and whether it names a part that has failed.
+    Section {
+        names_part: bool,
+    },
+    /// An array has lost a member. The next line may say that it has failed.
+    MemberLost,
+    ArrayFailed,
+    Pcie(pcie::Step),
+}
+
+impl Role {
+    pub fn tells_of_fault(self) -> bool {
+        !matches!(
+            self,
+            Self::Recovery
+                | Self::RecoveryFrom(_)
+                | Self::Harmless
+                | Self::Section { .. }
+                | Self::Pcie(pcie::Step::Recovered)
+        )
+    }
 }
 
 pub const fn starts(text: &'static str, rest: &'static str) -> Wording {
-    after("", text, rest)
+    Wording {
+        place: Place::Start,
+        ..after("", text, rest)
+    }
+}
+
+/// For a record that reads `DEVICE: TEXT`, where `device` is a pattern.
+pub const fn of(device: &'static str, text: &'static str, rest: &'static str) -> Wording {
+    Wording {
+        place: Place::Body,
+        ..after(device, text, rest)
+    }
+}
+
+/// For a line of any adapter's driver.
+pub const fn driver(text: &'static str, rest: &'static str) -> Wording {
+    of("{adapter}", text, rest)
 }
 
 pub const fn after(lead: &'static str, text: &'static str, rest: &'static str) -> Wording {
     Wording {
+        place: Place::Anywhere,
         lead,
         text,
         rest,
         message: "",
         detail: "",
-        key: "$device$pid",
+        key: "",
+        device: "$device",
         role: Role::Fault,
         attribution: None,
     }
 }
 
 impl Wording {
+    /// For a device whose name the line does not hold as it is.
+    pub const fn on(mut self, device: &'static str) -> Self {
+        self.device = device;
+        self
+    }
+
     pub const fn says(mut self, message: &'static str, detail: &'static str) -> Self {
         (self.message, self.detail) = (message, detail);
         self
@@ -106,7 +180,9 @@ impl Wording {
     }
 
     fn compile(&self, prefix: &str) -> Regex {
-        let pattern = [prefix, self.lead, &regex::escape(self.text), self.rest].concat();
+        let colon = if self.place == Place::Body { ": " } else { "" };
+        let text = regex::escape(self.text);
+        let pattern = [prefix, self.lead, colon, &text, self.rest].concat();
         let pattern = (PLACEHOLDERS.iter()).fold(pattern, |pattern, (name, meaning)| {
             pattern.replace(name, meaning)
         });
@@ -117,40 +193,6 @@ impl Wording {
             .dfa_size_limit(0)
             .build()
             .expect("a test compiles every wording")
-    }
-}
-
-/// Turns away at little cost the lines that hold no wording's text, which is nearly all.
-pub struct Sieve {
-    /// The first bytes of the texts that begin a line.
-    heads: Vec<[u8; 4]>,
-    others: AhoCorasick,
-}
-
-impl Sieve {
-    pub fn new(wordings: impl Iterator<Item = &'static Wording>) -> Self {
-        let (mut heads, mut others) = (BTreeSet::new(), BTreeSet::new());
-        for Wording { lead, text, .. } in wordings {
-            match text.as_bytes().first_chunk().filter(|_| lead.is_empty()) {
-                Some(head) => heads.insert(*head),
-                None => others.insert(text),
-            };
-        }
-        // This kind of match has the vectorized search, and this automaton is the smallest.
-        let mut builder = AhoCorasick::builder();
-        builder
-            .match_kind(MatchKind::LeftmostFirst)
-            .kind(Some(AhoCorasickKind::ContiguousNFA));
-        Self {
-            heads: heads.into_iter().collect(),
-            others: builder.build(others).expect("a few constant texts"),
-        }
-    }
-
-    pub fn passes(&self, line: &[u8]) -> bool {
-        line.first_chunk()
-            .is_some_and(|head| self.heads.contains(head))
-            || self.others.is_match(line)
     }
 }
 
@@ -170,10 +212,15 @@ impl Recognizer {
         }
     }
 
-    pub fn matches(&self, line: &str) -> bool {
-        let Wording { lead, text, .. } = *self.wording;
-        let has_text = line.starts_with(text) || !lead.is_empty() && line.contains(text);
-        has_text && self.exact().is_match(line.as_bytes())
+    pub fn matches(&self, line: &Line) -> bool {
+        line.has(self.wording) && self.exact().is_match(line.text.as_bytes())
+    }
+
+    /// The address and the interface of the adapter that a line is about, as far as it tells.
+    pub fn names(&self, line: &str) -> Vec<String> {
+        let groups = self.exact().captures(line.as_bytes());
+        let name = |template| expand(groups.as_ref()?, template);
+        ["$address", "$link"].into_iter().filter_map(name).collect()
     }
 
     pub fn exact(&self) -> &Regex {
@@ -194,7 +241,7 @@ impl Recognizer {
             rule: rule.clone(),
             attribution: self.wording.attribution.unwrap_or(attribution),
             verdict: match self.wording.role {
-                Role::Recovery => Verdict::Ok,
+                Role::Recovery | Role::RecoveryFrom(_) => Verdict::Ok,
                 _ => Verdict::Raised,
             },
             message: fill(self.wording.message).unwrap_or_else(|| one_line(&unescape(line))),
@@ -204,11 +251,17 @@ impl Recognizer {
     }
 
     fn subject_of(&self, groups: &Captures) -> Subject {
+        let names = [self.wording.device, "$link", "$address"];
+        let device = names.into_iter().find_map(|name| expand(groups, name));
+        let key = match self.wording.key {
+            "" => device.clone().or_else(|| expand(groups, "$pid")),
+            template => expand(groups, template),
+        };
         Subject {
-            key: expand(groups, self.wording.key).unwrap_or_default(),
+            key: key.unwrap_or_default(),
             process: expand(groups, "$process"),
             pid: expand(groups, "$pid").and_then(|pid| pid.parse().ok()),
-            device: expand(groups, "$device"),
+            device,
             container: expand(groups, "$cgroup").and_then(|path| cgroup::container(&path)),
             ..Subject::default()
         }
@@ -219,8 +272,7 @@ impl Recognizer {
         /// A shorter text begins harmless lines too.
         const TELLING: usize = 16;
         let Wording { text, role, .. } = *self.wording;
-        if matches!(role, Role::Recovery | Role::Harmless) || !lower.contains(&text.to_lowercase())
-        {
+        if !role.tells_of_fault() || !lower.contains(&text.to_lowercase()) {
             return None;
         }
         let loose = self.loose.get_or_init(|| self.wording.compile("(?i)"));

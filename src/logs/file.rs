@@ -237,6 +237,7 @@ impl Dating {
             text: message,
             fields: "",
             is_fragment: false,
+            is_error: false,
             position: LogPosition {
                 cursor,
                 time,

@@ -21,8 +21,6 @@ use crate::{
     },
 };
 
-/// After this much quiet, an incident has printed all of its lines.
-const INCIDENT_QUIET: Duration = Duration::from_millis(50);
 /// The least time before a batch that has no match.
 const CURSOR_INTERVAL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -138,8 +136,8 @@ impl Worker {
                 self.report()?;
                 let flush = self
                     .pipeline
-                    .is_holding()
-                    .then(|| INCIDENT_QUIET.saturating_sub(self.last_record.elapsed()));
+                    .patience()
+                    .map(|quiet| quiet.saturating_sub(self.last_record.elapsed()));
                 let batch = self
                     .pipeline
                     .has_news()
@@ -161,7 +159,7 @@ impl Worker {
         self.owes_answer |= self.failure.is_some() || !self.pipeline.is_caught_up();
         if !self.pipeline.is_caught_up() {
             self.pipeline.end_backlog();
-        } else if self.last_record.elapsed() >= INCIDENT_QUIET {
+        } else if Some(self.last_record.elapsed()) >= self.pipeline.patience() {
             self.pipeline.flush();
         }
     }

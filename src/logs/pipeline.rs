@@ -1,6 +1,6 @@
 //! What happens to each record, whatever its source: filters, rules, and the batch that results.
 
-use std::mem;
+use std::{mem, time::Duration};
 
 use crate::{
     host::Host,
@@ -96,7 +96,11 @@ impl Pipeline {
         self.records += 1;
         if self.admits(record) {
             let first = self.batch.matches.len();
-            self.matcher.feed(record, &mut self.batch.matches);
+            if self.ownership.may_be_forged(record) {
+                self.matcher.feed_forgeable(record, &mut self.batch.matches);
+            } else {
+                self.matcher.feed(record, &mut self.batch.matches);
+            }
             let weight = |found: &Match| size_of::<Match>() + found.finding.message.len();
             self.weight += self.batch.matches[first..]
                 .iter()
@@ -119,7 +123,7 @@ impl Pipeline {
     /// Shows the rules a record that was reported before, since the next ones may build on it.
     pub fn recall(&mut self, record: &Record) {
         self.recalling = true;
-        if self.admits(record) {
+        if self.admits(record) && !self.ownership.may_be_forged(record) {
             self.matcher.feed(record, &mut Vec::new());
         }
     }
@@ -130,7 +134,7 @@ impl Pipeline {
         // The upper half of a file's mark differs between two readers.
         let place = |at: Cursor| (at.stream, at.position, at.mark & u64::from(u32::MAX));
         self.has_read_last |= self.last.map(place) == Some(place(cursor));
-        if !self.matcher.is_holding() {
+        if self.patience().is_none() {
             self.batch.cursor = self.reached;
         }
     }
@@ -153,7 +157,7 @@ impl Pipeline {
 
     /// Ends the incident that the matcher holds, if any.
     pub fn flush(&mut self) {
-        if self.matcher.is_holding() {
+        if self.patience().is_some() {
             let mut held = Vec::new();
             self.matcher.flush(&mut held);
             if !self.recalling {
@@ -172,8 +176,9 @@ impl Pipeline {
         self.batch.caught_up
     }
 
-    pub fn is_holding(&self) -> bool {
-        self.matcher.is_holding()
+    /// If the matcher holds an incident: after how much quiet it has printed all of its lines.
+    pub fn patience(&self) -> Option<Duration> {
+        self.matcher.patience()
     }
 
     /// How many new records there have been.

@@ -7,7 +7,7 @@ mod set;
 mod tests;
 mod window;
 
-use std::{borrow::Cow, cell::OnceCell, collections::BTreeMap};
+use std::{borrow::Cow, cell::OnceCell, collections::BTreeMap, time::Duration};
 
 use self::{explain::Hints, set::Set, window::Window};
 use crate::kernel::{self, kmsg, task_names::TaskNames};
@@ -72,6 +72,18 @@ impl Matcher {
         if let Some(builtin) = &mut self.builtin {
             builtin.feed(record, out);
         }
+        self.feed_users_rules(record, out);
+    }
+
+    /// For a kernel record that a pod may have written. A user's rule may be meant for just those.
+    pub fn feed_forgeable(&mut self, record: &Record, out: &mut Vec<Match>) {
+        if let Some(builtin) = &mut self.builtin {
+            builtin.feed_untrusted(record, out);
+        }
+        self.feed_users_rules(record, out);
+    }
+
+    fn feed_users_rules(&mut self, record: &Record, out: &mut Vec<Match>) {
         let first = out.len();
         let matched = |trigger: &Trigger, text: &str| Match {
             finding: finding(trigger, text),
@@ -107,11 +119,13 @@ impl Matcher {
         }
     }
 
-    /// Whether a finding waits for the lines that follow it. It never raises a condition.
-    pub fn is_holding(&self) -> bool {
-        self.builtin
-            .as_ref()
-            .is_some_and(kernel::Reader::is_holding)
+    /// If a finding waits for further lines: after how much quiet none will come.
+    pub fn patience(&self) -> Option<Duration> {
+        self.builtin.as_ref()?.patience()
+    }
+
+    pub fn builtin(&self) -> Option<&kernel::Reader> {
+        self.builtin.as_ref()
     }
 
     /// Gives up waiting for further lines.

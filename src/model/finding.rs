@@ -51,6 +51,11 @@ impl Finding {
         self
     }
 
+    pub fn about_device(mut self, name: &str) -> Self {
+        self.subject.device = Some(name.to_owned());
+        self.about(name)
+    }
+
     pub fn event_only(mut self) -> Self {
         self.attribution.needs = Needs::EventOnly;
         self
@@ -78,6 +83,8 @@ pub struct Attribution {
 
 impl Attribution {
     pub const NODE: Self = Self::new(Origin::Node, Needs::Nothing);
+    /// The node's own hardware, with a fault that it outlives.
+    pub const NODE_EVENT: Self = Self::new(Origin::Node, Needs::EventOnly);
     pub const WORKLOAD: Self = Self::new(Origin::Workload, Needs::EventOnly);
     /// A pod or a user may have caused it, and nothing can show otherwise.
     pub const UNVERIFIED: Self = Self::new(Origin::Unknown, Needs::EventOnly);

@@ -55,6 +55,8 @@ pub enum OptionType {
     Address,
     Socket,
     Path,
+    /// `true`, or a path. `false` counts as left out.
+    Program,
     /// A systemd unit's name, with or without wildcards.
     Unit,
     DnsName,
@@ -125,6 +127,7 @@ typed_option!(count(of: &'static str, max: u32) -> f64, OptionType::Count { of, 
 typed_option!(duration() -> Duration, OptionType::Duration, Duration);
 typed_option!(address() -> SocketAddr, OptionType::Address, Address);
 typed_option!(socket() -> PathBuf, OptionType::Socket, Path);
+typed_option!(program() -> PathBuf, OptionType::Program, Path);
 typed_option!(url() -> Uri, OptionType::Url, Url);
 typed_option!(choice(words: &'static [&'static str]) -> String, OptionType::Choice(words), Text);
 typed_option!(paths() -> [PathBuf], OptionType::Path, Path);
@@ -163,7 +166,10 @@ impl OptionType {
                 "must be an IP address and a port, such as 127.0.0.1:10248".to_owned()
             }),
             Self::Socket => Self::Path.parse(text.trim_start_matches("unix://")),
-            Self::Path if text.starts_with('/') => Ok(OptionValue::Path(text.into())),
+            Self::Path | Self::Program if text.starts_with('/') => {
+                Ok(OptionValue::Path(text.into()))
+            }
+            Self::Program => Err("must be true, false or an absolute path".to_owned()),
             Self::Path => Err("must be an absolute path".to_owned()),
             Self::Unit => (unit_pattern(text).map(OptionValue::Pattern)).ok_or_else(|| {
                 "must be a unit's name such as iscsid.service, or a pattern such as ceph-*.service"

@@ -16,6 +16,8 @@ pub struct Record<'a> {
     pub fields: &'a str,
     /// Whether the kernel marks it as the rest of a line that another message has cut.
     pub is_fragment: bool,
+    /// Whether the kernel logged it at the level `err`.
+    pub is_error: bool,
     pub position: LogPosition,
 }
 

@@ -5,6 +5,10 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 /// The event source of every rule that names no other.
 pub const COMPONENT: &str = "nodevigil";
 
+/// With a reason, these make the ID of a built-in kernel rule and of a check's rule.
+pub const KERNEL_ID: &str = "builtin:";
+pub const CHECK_ID: &str = "check/";
+
 /// Names a rule across reloads and restarts. Saved state and event names rest on it.
 pub type RuleId = Arc<str>;
 

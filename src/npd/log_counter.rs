@@ -111,6 +111,7 @@ fn count(flags: &Flags, lookback: Duration, delay: Duration) -> Result<i64> {
             text: &entry.message(),
             fields: "",
             is_fragment: false,
+            is_error: false,
             position: LogPosition {
                 cursor: Cursor::default(),
                 time: entry.uptime,

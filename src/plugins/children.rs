@@ -94,9 +94,11 @@ impl Children {
     }
 
     /// Blocks, and for ever if the program is on a dead mount.
-    pub fn start(self: Arc<Self>, rule: &RuleId, words: &[String]) -> Result<Started, StartError> {
-        let no_program = || io::Error::other("the command is empty");
-        let (program, arguments) = words.split_first().ok_or_else(no_program)?;
+    pub fn start(
+        self: Arc<Self>,
+        rule: &RuleId,
+        mut command: Command,
+    ) -> Result<Started, StartError> {
         let began = Instant::now();
         while !self.claim(rule) {
             if began.elapsed() > TIME_TO_DIE {
@@ -105,9 +107,8 @@ impl Children {
             thread::sleep(TIME_TO_DIE / 10);
         }
         let (mark, began) = (format!("{:x}", fastrand::u64(..)), host::uptime());
-        let spawned = Command::new(program)
+        let spawned = command
             .env(RUN_VARIABLE, &mark)
-            .args(arguments)
             .process_group(0)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

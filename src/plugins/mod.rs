@@ -8,6 +8,7 @@ mod tests;
 use std::{
     collections::HashMap,
     io,
+    process::Command,
     sync::{Arc, Mutex, PoisonError, Weak},
     time::Duration,
 };
@@ -20,12 +21,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::children::{Children, StartError, Started, TIME_TO_DIE};
+pub use self::children::StartError;
+use self::children::{Children, Started, TIME_TO_DIE};
 use crate::{
     host::detached::Detached,
     model::{
         finding::{Attribution, Finding, Verdict},
         plugin::{Plugin, Pool},
+        rule::RuleId,
         text::one_line,
     },
 };
@@ -62,6 +65,25 @@ impl Plugins {
             slots: plugin.pool.as_ref().map(|pool| self.slots(pool)),
             starter: Detached::default(),
         }
+    }
+
+    /// Runs a check's helper as a plugin is run. It keeps `limit` bytes of stdout.
+    pub async fn run_helper(
+        &self,
+        name: &str,
+        command: Command,
+        timeout: Duration,
+        limit: usize,
+    ) -> Result<Ran, StartError> {
+        let started = start(
+            &self.children,
+            &mut Detached::default(),
+            name.into(),
+            command,
+            timeout,
+        )
+        .await?;
+        Ok(watch(started, timeout, limit).await?)
     }
 
     fn slots(&self, pool: &Pool) -> Arc<Semaphore> {
@@ -107,24 +129,60 @@ impl Runner {
     }
 
     async fn start_and_watch(&mut self) -> Result<(Verdict, String), StartError> {
-        let (children, plugin) = (Arc::clone(&self.children), self.plugin.clone());
-        let deadline = plugin.timeout.saturating_add(2 * TIME_TO_DIE);
-        let start = move || children.start(&plugin.rule, &plugin.command);
-        let started = self.starter.run(deadline, start).await??;
-        Ok(watch(&self.plugin, started).await?)
+        let plugin = &self.plugin;
+        let mut command = Command::new(program(plugin));
+        command.args(plugin.command.iter().skip(1));
+        let started = start(
+            &self.children,
+            &mut self.starter,
+            plugin.rule.clone(),
+            command,
+            plugin.timeout,
+        )
+        .await?;
+        let kept = plugin.max_output.saturating_add(SPARE_OUTPUT);
+        Ok(judge(plugin, &watch(started, plugin.timeout, kept).await?))
     }
+}
+
+pub struct Ran {
+    pub end: End,
+    pub output: Vec<u8>,
+    pub errors: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Exited(i32),
+    Signalled,
+    TimedOut,
+}
+
+async fn start(
+    children: &Arc<Children>,
+    starter: &mut Detached,
+    rule: RuleId,
+    command: Command,
+    timeout: Duration,
+) -> Result<Started, StartError> {
+    let (children, deadline) = (
+        Arc::clone(children),
+        timeout.saturating_add(2 * TIME_TO_DIE),
+    );
+    starter
+        .run(deadline, move || children.start(&rule, command))
+        .await?
 }
 
 fn program(plugin: &Plugin) -> &str {
     plugin.command.first().map_or("", String::as_str)
 }
 
-async fn watch(plugin: &Plugin, started: Started) -> io::Result<(Verdict, String)> {
+async fn watch(started: Started, limit: Duration, kept: usize) -> io::Result<Ran> {
     let (mut output, mut errors) = (Vec::new(), Vec::new());
     let stdout = ChildStdout::from_std(started.stdout)?;
     let stderr = ChildStderr::from_std(started.stderr)?;
     let ended = {
-        let kept = plugin.max_output.saturating_add(SPARE_OUTPUT);
         let mut pipes = std::pin::pin!(async {
             tokio::join!(
                 drain(stdout, &mut output, kept),
@@ -132,7 +190,7 @@ async fn watch(plugin: &Plugin, started: Started) -> io::Result<(Verdict, String
             )
         });
         let mut exit = started.exit;
-        let mut deadline = std::pin::pin!(sleep(plugin.timeout));
+        let mut deadline = std::pin::pin!(sleep(limit));
         let mut closed = false;
         let ended = loop {
             tokio::select! {
@@ -147,30 +205,49 @@ async fn watch(plugin: &Plugin, started: Started) -> io::Result<(Verdict, String
         }
         ended
     };
+    let end = match ended {
+        Some(Some(WaitStatus::Exited(_, status))) => End::Exited(status),
+        Some(_) => End::Signalled,
+        None => End::TimedOut,
+    };
+    Ok(Ran {
+        end,
+        output,
+        errors,
+    })
+}
 
+fn judge(
+    plugin: &Plugin,
+    Ran {
+        end,
+        output,
+        errors,
+    }: &Ran,
+) -> (Verdict, String) {
     let program = program(plugin);
-    let (output, _) = encoding_rs::UTF_8.decode_with_bom_removal(&output);
+    let (output, _) = encoding_rs::UTF_8.decode_with_bom_removal(output);
     let output = output.trim();
-    let verdict = match ended {
-        Some(Some(WaitStatus::Exited(_, 0))) => Verdict::Ok,
-        Some(Some(WaitStatus::Exited(_, 1))) => Verdict::Raised,
+    let verdict = match end {
+        End::Exited(0) => Verdict::Ok,
+        End::Exited(1) => Verdict::Raised,
         _ => Verdict::Unknown,
     };
     if verdict != Verdict::Ok && !errors.is_empty() {
-        let errors = one_line(&String::from_utf8_lossy(&errors));
+        let errors = one_line(&String::from_utf8_lossy(errors));
         tracing::info!(
             plugin = &*plugin.rule,
             "the plugin {program:?} failed, and wrote to stderr: {errors}"
         );
     }
-    let mut message = match ended {
-        Some(_) => output.to_owned(),
-        None => format!(
+    let mut message = match end {
+        End::Exited(_) | End::Signalled => output.to_owned(),
+        End::TimedOut => format!(
             "Timeout when running plugin {program:?}: state - signal: killed. output - {output:?}"
         ),
     };
     message.truncate(message.floor_char_boundary(plugin.max_output));
-    Ok((verdict, message))
+    (verdict, message)
 }
 
 /// Keeps the first `limit` bytes and reads on, so that the writer never blocks.

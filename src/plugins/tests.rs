@@ -177,8 +177,9 @@ async fn a_run_that_will_not_die_gets_no_second_copy_and_holds_up_no_other_rule(
     });
     let plugins = Plugins::new().unwrap();
     // No test can put a process into uninterruptible sleep, so this one's kill is held back.
-    let command = script("", "exec sleep 300").command;
-    let undying = Arc::clone(&plugins.children).start(&stuck.rule, &command);
+    let mut command = Command::new("sleep");
+    command.arg("300");
+    let undying = Arc::clone(&plugins.children).start(&stuck.rule, command);
     let undying = undying.unwrap();
 
     let (mut stuck, mut healthy) = (plugins.runner(&stuck), plugins.runner(&healthy));

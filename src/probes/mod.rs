@@ -36,11 +36,11 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(host: &Host, node_name: &str, inputs: Inputs) -> io::Result<Self> {
-        let cluster = watch::Sender::default();
+        let (cluster, plugins) = (watch::Sender::default(), plugins::Plugins::new()?);
         Ok(Self {
-            shared: checks::Shared::new(host, node_name, cluster.subscribe()),
+            shared: checks::Shared::new(host, node_name, cluster.subscribe(), &plugins),
             inputs,
-            plugins: plugins::Plugins::new()?,
+            plugins,
             running: Vec::new(),
             cluster,
         })

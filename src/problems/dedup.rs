@@ -23,6 +23,10 @@ impl IncidentDedup {
         last.is_none_or(|last| last.abs_diff(time) >= QUIET)
     }
 
+    pub fn is_open(&self, rule: &Rule, key: &str, time: Duration) -> bool {
+        (self.0.get(&name(rule, key))).is_some_and(|last| last.abs_diff(time) < QUIET)
+    }
+
     /// The subject has recovered, so its next fault is another incident however soon it comes.
     pub fn end(&mut self, rule: &Rule, key: &str) {
         self.0.remove(&name(rule, key));

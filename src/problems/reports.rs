@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use super::{
     Problems,
     conditions::{Reading, describe_change},
+    rule_state::RuleState,
 };
 use crate::{
     model::{
@@ -13,7 +14,7 @@ use crate::{
         event::{Blame, Event, EventPod, Incident, Notice},
         finding::{ContainerRef, Finding, Holder},
         record::Cursor,
-        rule::{COMPONENT, Counting, Rule},
+        rule::{CHECK_ID, COMPONENT, Counting, KERNEL_ID, Rule},
         text::{MAX_MESSAGE, fingerprint, one_line},
         time::Now,
     },
@@ -145,7 +146,7 @@ impl Problems {
     pub(super) fn report(&mut self, occurrence: &Occurrence, now: Now) {
         let state = self.rules.get(&occurrence.finding.rule);
         let key = &occurrence.finding.subject.key;
-        if let Some(state) = state.filter(|it| !self.is_known_otherwise(&it.rule, key)) {
+        if let Some(state) = state.filter(|it| !self.is_known_otherwise(&it.rule, key, now)) {
             self.emit(
                 occurrence,
                 state.rule.reason.clone(),
@@ -156,17 +157,18 @@ impl Problems {
         }
     }
 
-    /// Whether another rule of the same reason has this problem, as the kernel's log and a check can.
-    fn is_known_otherwise(&self, rule: &Rule, key: &str) -> bool {
-        let kind = rule.condition.as_deref().filter(|_| !key.is_empty());
-        (kind.into_iter().flat_map(|kind| self.rules_on(kind)))
-            .filter(|other| other.rule.id != rule.id && other.rule.reason == rule.reason)
-            .any(|other| {
-                self.ledger
-                    .of(&other.rule.id)
-                    .iter()
-                    .any(|it| it.key == key)
-            })
+    /// The kernel's log and a check can find one fault. Only the first of them reports it.
+    fn is_known_otherwise(&self, rule: &Rule, key: &str, now: Now) -> bool {
+        let other = [(KERNEL_ID, CHECK_ID), (CHECK_ID, KERNEL_ID)]
+            .into_iter()
+            .find_map(|(own, other)| {
+                let reason = rule.id.strip_prefix(own).filter(|_| !key.is_empty())?;
+                self.rules.get(&*[other, reason].concat())
+            });
+        other.is_some_and(|RuleState { rule, .. }| {
+            self.ledger.of(&rule.id).iter().any(|it| it.key == key)
+                || (rule.condition.is_none() && self.dedup.is_open(rule, key, now.uptime))
+        })
     }
 
     fn emit(

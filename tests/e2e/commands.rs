@@ -7,8 +7,8 @@ use std::{
 };
 
 use crate::support::{
-    Agent, Cluster, HostRoot, KernelLog, Node, Outcome, Port, Value, items, json, nodevigil, repo,
-    run, text, wait_until,
+    Agent, Cluster, HostRoot, Journal, KernelLog, Node, Outcome, Port, Value, items, json,
+    nodevigil, program, repo, run, text, wait_until,
 };
 
 const FAN_RULE: &str = "\
@@ -141,14 +141,90 @@ fn replay_refuses_what_is_no_log_and_does_not_call_it_healthy() {
     refuses("replay kmsg", b"", "Is a directory");
     refuses("replay journal/system.journal.xz", b"", "it is compressed");
     refuses("replay -", b"LPKSHHRH\0\0\0\0", "journalctl -k --file");
+    refuses("replay -", b"", "no line was understood, since it is empty");
+    refuses("replay -", b"-- No entries --\n", "no line was understood");
     refuses(
         "replay -",
-        br#"{"__CURSOR":"s=1","MESSAGE":"a"}"#,
-        "plain output",
+        b"{\n  \"kind\": \"Node\"\n}\n",
+        "no line was understood",
+    );
+    refuses(
+        "replay -o json -",
+        b"08h15|node-c|all is well\n",
+        "no line was understood",
+    );
+    let prefixed = format!("node-c 08.15 eth0: up\nnode-c 08.15 {READ_ONLY}\n");
+    refuses(
+        "replay -",
+        prefixed.as_bytes(),
+        "prefix that is not known in 1 of the lines, first in record 2",
     );
     refuses("replay -", b"one\rtwo\rthree\r", "CR alone");
     refuses("replay -", &[0, 1, 2, 3, b'\n'].repeat(20), "not text");
     refuses("replay --log ipam -", b"", "[kernel]");
+}
+
+#[test]
+fn replay_calls_a_log_clean_that_it_could_read_and_warns_of_a_line_that_it_could_not() {
+    for log in [
+        "[1.0] all is well\n",
+        "eth0: link up\n",
+        "Mar  3 10:00:00 node-a app[9]: hello\n",
+    ] {
+        let outcome = run(&mut command("replay -"), log);
+        assert_eq!(outcome.stderr, "");
+        assert_row(&outcome.success(), &["0 incidents in 1 record"]);
+    }
+    let outcome = run(
+        &mut command("replay -"),
+        format!("[1.0] up\n08h15|{READ_ONLY}\n"),
+    );
+    assert_row(&outcome.stderr, &["warning: ", "first in record 2"]);
+    outcome.success();
+}
+
+#[test]
+fn replay_reads_each_output_mode_of_journalctl() {
+    let journal = Journal::new();
+    let of_kernel = |text| {
+        format!("_TRANSPORT=kernel\nSYSLOG_IDENTIFIER=kernel\n_HOSTNAME=node-c\nMESSAGE{text}")
+    };
+    let hang = "e1000e 0000:02:00.0 eno1: Detected Hardware Unit Hang:\n  TDH <1>";
+    let length =
+        String::from_utf8(u64::try_from(hang.len()).unwrap().to_le_bytes().into()).unwrap();
+    let entries = [
+        of_kernel(format!("={READ_ONLY}")),
+        of_kernel(format!("\n{length}{hang}")),
+        "_TRANSPORT=stdout\nSYSLOG_IDENTIFIER=app\n_PID=9\n_HOSTNAME=node-c\nMESSAGE=VFS: file-max limit 5 reached".into(),
+        of_kernel(r"=cgroup: fork rejected by pids controller in /a\x2db.slice".into()),
+    ];
+    Journal::write(journal.path(), "/".as_ref(), entries.into_iter());
+    let modes = run(program("journalctl").arg("--output=help"), "").success();
+    assert!(modes.lines().count() >= 15, "{modes}");
+    for mode in modes.lines() {
+        let mut journalctl = program("journalctl");
+        journalctl
+            .args(["--output", mode, "--directory"])
+            .arg(journal.path());
+        // That mode does not say whose a line is.
+        journalctl.args((mode == "cat").then_some("_TRANSPORT=kernel"));
+        let log = run(&mut journalctl, "").success();
+        let found = objects(&run(&mut command("replay -o json -"), &log).success());
+        let reasons: Vec<_> = found.iter().map(|it| text(&it["reason"])).collect();
+        assert_eq!(
+            reasons,
+            [
+                "FilesystemIsReadOnly",
+                "NicTransmitTimeout",
+                "PidLimitReached"
+            ],
+            "{mode}:\n{log}"
+        );
+        assert!(
+            text(&found[2]["message"]).ends_with(r"/a\x2db.slice"),
+            "{mode}"
+        );
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod docs;
 mod fleet;
 mod gates;
 mod hardship;
+mod hardware;
 mod image;
 mod life_cycle;
 mod limits;

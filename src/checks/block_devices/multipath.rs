@@ -1,6 +1,7 @@
 //! The paths of device-mapper's multipath devices, and of NVMe's own.
 
-use super::{Host, Judged, NoResult, Reason, attribute, cannot_read};
+use super::{Host, Judged, Reason, attribute, cannot_read};
+use crate::checks::context::NoResult;
 use crate::model::finding::Attribution;
 
 /// The storage network is shared, so many nodes can lose a path at once.

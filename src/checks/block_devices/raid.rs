@@ -1,6 +1,7 @@
 //! md arrays, by `/sys/block/md*/md`.
 
-use super::{Host, Judged, NoResult, Reason, attribute, cannot_read};
+use super::{Host, Judged, Reason, attribute, cannot_read};
+use crate::checks::context::NoResult;
 use crate::{
     host::mounts::{self, mounts_of},
     model::{
@@ -46,10 +47,9 @@ pub fn judge_all(host: &Host, devices: &[String], whole: &[String]) -> Judged {
                 [FAILED.without_result(&why), DEGRADED.without_result(&why)]
             }
         };
-        judged.findings.extend(pair.map(|mut finding| {
-            finding.subject.device = Some(name.clone());
-            finding.about(name)
-        }));
+        judged
+            .findings
+            .extend(pair.map(|finding| finding.about_device(name)));
     }
     judged
 }

@@ -4,10 +4,10 @@ use std::fmt::Write;
 
 use crate::{
     checks::{
-        context::{NoResult, cannot_read},
+        context::{NoResult, attribute, cannot_read},
         spec::Reason,
     },
-    host::{Host, is_absent},
+    host::Host,
     model::finding::{Attribution, Finding},
 };
 
@@ -16,7 +16,7 @@ const BONDS: &str = "/sys/class/net/bonding_masters";
 
 /// `members` has each `BOND/MEMBER` of this boot, since a NIC that vanishes leaves its bond.
 pub fn judge(host: &Host, members: &mut Vec<String>) -> Vec<Finding> {
-    let bonds = match read(host, BONDS) {
+    let bonds = match attribute(host, BONDS) {
         Ok(bonds) => bonds.unwrap_or_default(),
         Err(why) => return vec![DEGRADED.without_result(&why)],
     };
@@ -26,7 +26,11 @@ pub fn judge(host: &Host, members: &mut Vec<String>) -> Vec<Finding> {
         let mut known: Vec<_> = (earlier.iter().filter_map(|it| it.strip_prefix(&prefix)))
             .map(str::to_owned)
             .collect();
-        let finding = judge_bond(host, bond, &mut known);
+        let finding = if is_set_down(host, bond) {
+            Ok(DEGRADED.undecided(&format!("{bond} is set down")))
+        } else {
+            judge_bond(host, bond, &mut known)
+        };
         findings.push(
             finding
                 .unwrap_or_else(|why| DEGRADED.without_result(&why))
@@ -40,12 +44,21 @@ pub fn judge(host: &Host, members: &mut Vec<String>) -> Vec<Finding> {
     findings
 }
 
+/// As it is while it is being put together.
+fn is_set_down(host: &Host, bond: &str) -> bool {
+    let flags = host
+        .read(format!("/sys/class/net/{bond}/flags"))
+        .unwrap_or_default();
+    u32::from_str_radix(flags.trim().trim_start_matches("0x"), 16).is_ok_and(|flags| flags & 1 == 0)
+}
+
 fn judge_bond(host: &Host, bond: &str, known: &mut Vec<String>) -> Result<Finding, NoResult> {
-    let members = read(host, &format!("/sys/class/net/{bond}/bonding/slaves"))?.unwrap_or_default();
+    let members =
+        attribute(host, &format!("/sys/class/net/{bond}/bonding/slaves"))?.unwrap_or_default();
     let (members, mut lost) = (members.split_whitespace().collect::<Vec<_>>(), Vec::new());
     for member in &members {
         let path = format!("/sys/class/net/{member}/bonding_slave/mii_status");
-        match read(host, &path)?.as_deref().map(str::trim) {
+        match attribute(host, &path)?.as_deref() {
             Some("up") | None => {}
             Some("down" | "going down" | "going back") => lost.push((*member, "down")),
             Some(_) => return Err(cannot_read(&path, &"it has an unknown format")),
@@ -62,11 +75,4 @@ fn judge_bond(host: &Host, bond: &str, known: &mut Vec<String>) -> Result<Findin
     let finding = DEGRADED.raised_if(!lost.is_empty(), &message);
     known.extend(members.into_iter().map(str::to_owned));
     Ok(finding)
-}
-
-fn read(host: &Host, path: &str) -> Result<Option<String>, NoResult> {
-    match host.read(path) {
-        Err(error) if is_absent(&error) => Ok(None),
-        text => text.map(Some).map_err(|error| cannot_read(path, &error)),
-    }
 }

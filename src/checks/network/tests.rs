@@ -316,6 +316,9 @@ async fn a_bond_is_degraded_by_a_member_that_is_down_or_gone_and_not_by_one_that
         "a b c\n",
         &[("a", "up\n"), ("b", "down\n"), ("c", "up\n")],
     );
+    node.write("/sys/class/net/bond0/flags", "0x1402\n");
+    node.expect("BondDegraded", Ok, "bond0 is set down").await;
+    node.write("/sys/class/net/bond0/flags", "0x1403\n");
     node.expect(
         "BondDegraded",
         Raised,

@@ -1,11 +1,17 @@
 //! Every built-in reason with the kernel's wordings of it, from Linux 4.19 on.
 
-pub mod gpu;
-mod hardware;
+mod board;
+mod disks;
+mod filesystems;
+mod gpu;
+mod machine_checks;
 pub mod memory;
 mod network;
-pub mod storage;
+mod nics;
+mod pcie;
+mod remote_storage;
 pub mod tasks;
+mod volumes;
 
 use std::time::Duration;
 
@@ -20,9 +26,15 @@ pub fn all() -> impl Iterator<Item = &'static Reason> {
     [
         tasks::REASONS,
         memory::REASONS,
-        storage::REASONS,
+        disks::REASONS,
+        volumes::REASONS,
+        filesystems::REASONS,
+        remote_storage::REASONS,
         network::REASONS,
-        hardware::REASONS,
+        nics::REASONS,
+        machine_checks::REASONS,
+        pcie::REASONS,
+        board::REASONS,
         gpu::REASONS,
     ]
     .into_iter()
@@ -36,6 +48,10 @@ pub struct Reason {
     pub counting: Counting,
     /// Whether its lines say what a machine check was.
     pub details_machine_check: bool,
+    /// Whether a line is left out when its device has just had an incident of this reason under
+    /// another key, or of a reason in `follows`.
+    pub is_joined: bool,
+    pub follows: &'static [&'static str],
     pub wordings: &'static [Wording],
 }
 
@@ -60,6 +76,8 @@ const fn reason(
         raises: None,
         counting: Counting::PerIncident,
         details_machine_check: false,
+        is_joined: false,
+        follows: &[],
         wordings,
     }
 }
@@ -67,6 +85,11 @@ const fn reason(
 impl Reason {
     const fn raises(mut self, condition: &'static ConditionSpec, clears: Clears) -> Self {
         self.raises = Some((condition, clears));
+        self
+    }
+
+    const fn joined(mut self, follows: &'static [&'static str]) -> Self {
+        (self.is_joined, self.follows) = (true, follows);
         self
     }
 

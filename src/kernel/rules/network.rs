@@ -1,10 +1,12 @@
-//! The network stack's tables, and network devices.
+//! The network stack's tables, and the devices that it makes itself.
 
 use super::{Reason, reason};
 use crate::{
-    kernel::wording::{after, starts},
+    kernel::wording::{of, starts},
     model::finding::Attribution,
 };
+
+const BOND: &str = r"(?<device>[^\s:]+)";
 
 #[rustfmt::skip]
 pub static REASONS: &[Reason] = &[
@@ -14,9 +16,11 @@ pub static REASONS: &[Reason] = &[
     reason("SynFlood", Attribution::UNVERIFIED, &[
         starts("TCP: ", r"\w+: Possible SYN flooding on port (?<port>\S+)\. ").keyed("$port"),
     ]),
-    reason("NicTransmitTimeout", Attribution::NODE, &[
-        starts("NETDEV WATCHDOG: ", r"(?<device>\S+) \(.*\): transmit queue \d+ timed out"),
-        after(r"(?:\S+ \S+ )?(?<device>[^\s\[]+): ", "NETDEV WATCHDOG: CPU: ", r"\d+: transmit queue \d+ timed out"),
+    // A pod can make a bond of its own, under any name.
+    reason("BondDegraded", Attribution::UNVERIFIED, &[
+        of(BOND, "(slave ", r"\S+\): link status definitely down"),
+        of(BOND, "link status definitely down for interface ", ""),
+        of(BOND, "now running without any active interface", ""),
     ]),
     reason("UnregisterNetDevice", Attribution::UNVERIFIED, &[starts("unregister_netdevice: waiting for ", r"(?<device>\S+) to become free")]),
 ];

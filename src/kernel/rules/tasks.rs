@@ -1,4 +1,4 @@
-//! Tasks that crash or hang, oopses and lockups.
+//! Tasks that crash or hang, and the kernel's own bugs, lockups and panics.
 
 use super::{Clears, Reason, reason};
 use crate::{
@@ -15,6 +15,7 @@ pub static COMM: Wording = starts(
     r"\d+ (?:UID: \d+ )?PID: {pid} Comm: {process} (?:Kdump: loaded )?(?:Not tainted|Tainted:) ",
 );
 const CRASHED: &str = "Process $process crashed";
+const PANIC_CAUSE: &str = r"(?<cause>\w*(?::? \w+)?)";
 
 #[rustfmt::skip]
 pub static REASONS: &[Reason] = &[
@@ -22,14 +23,23 @@ pub static REASONS: &[Reason] = &[
     reason("ProcessCrashed", Attribution::IF_OWN_TASK, &[
         after(r"{process}\[{pid}", "]: segfault at ", r"(?<at>[[:xdigit:]]+) ip ").says(CRASHED, "segfault at $at"),
         after(r"{process}\[{pid}", "]: unhandled exception: ", "(?<trap>.*)").says(CRASHED, "$trap"),
+        // A breakpoint is how some programs stop themselves.
+        starts("traps: ", r"{process}\[{pid}\] trap int3 ip:").is(Harmless),
         starts("traps: ", r"{process}\[{pid}\] (?:trap )?(?<trap>[\w ]+) ip:").says(CRASHED, "$trap"),
     ]),
+    reason("PageAllocationFailed", Attribution::UNVERIFIED, &[after("{process}", ": page allocation failure: order:", r"\d")]),
     reason("TaskHung", Attribution::IF_OWN_TASK, &[
         starts("INFO: task ", r"(?<process>.{0,64}):{pid} blocked(?: in I/O wait)? for more than (?<time>\d+) seconds\.?\s*$")
             .says("Task $process blocked for more than $time seconds", ""),
     ]).raises(&KERNEL_DEADLOCK, Clears::OnRecheck),
+    reason("HungTaskReportsUsedUp", Attribution::UNVERIFIED, &[starts("Future hung task reports are suppressed", "")]),
+    // The closing line repeats the cause, and may be all that a screen still shows.
+    reason("KernelPanicked", Attribution::NODE, &[
+        starts("Kernel panic - not syncing: ", PANIC_CAUSE).keyed("$cause"),
+        starts("---[ end Kernel panic - not syncing: ", PANIC_CAUSE).keyed("$cause"),
+    ]),
     reason("KernelOops", Attribution::NODE, &[
-        starts("BUG: ", "(?:kernel NULL pointer dereference|unable to handle (?:kernel|page fault)) ?").is(OopsHeadline),
+        starts("BUG: ", r"(?:kernel NULL pointer dereference|unable to handle (?:kernel|page fault)|(?:\S+ )?stack guard page was hit)").is(OopsHeadline),
         starts("Unable to handle kernel ", "[a-zA-Z -]+ at virtual address ").is(OopsHeadline),
         starts("kernel BUG at ", r"\S+:\d+!\s*$").is(OopsHeadline),
         after(
@@ -41,6 +51,15 @@ pub static REASONS: &[Reason] = &[
             " [#", r"\d+\][A-Z_ ]*$",
         ).is(OopsNumber),
     ]).counts_each(),
+    // These come with no oops. Other lines that begin so come at a healthy boot too.
+    reason("KernelBug", Attribution::UNVERIFIED, &[
+        starts("BUG: ", "(?:Bad rss-counter state|non-zero (?:pgtables_bytes|nr_p[a-z]+) on freeing mm)"),
+        starts("BUG: ", concat!(
+            r"(?<kind>scheduling (?:while atomic|in a non-blocking section)|sleeping function called from|workqueue leaked ",
+            r"|(?:spinlock|rwlock) [\w -]+ on CPU#|using \S+ in preemptible|K(?:ASAN|FENCE): [\w -]+ in |mempool element poison|Dentry \w+\{i=)",
+        )).keyed("$kind"),
+        starts("BUG ", r"(?<cache>\S+) \((?:Not tainted|Tainted: [A-Z ]+)\): ").keyed("$cache"),
+    ]),
     reason("KernelWarning", Attribution::UNVERIFIED, &[
         // Before 6.8 a transmit timeout came with a warning.
         starts("WARNING: CPU: ", r"\d+ PID: \d+ at net/sched/sch_generic\.c:\d+ dev_watchdog").is(Harmless),
@@ -55,6 +74,7 @@ pub static REASONS: &[Reason] = &[
         starts("NMI watchdog: ", "Watchdog detected hard LOCKUP on cpu "),
         starts("watchdog: ", r"(?:CPU\d+: )?Watchdog detected hard LOCKUP on cpu "),
     ]),
+    reason("WorkqueueLockup", Attribution::UNVERIFIED, &[starts("BUG: workqueue lockup - pool", "")]),
     reason("RcuStall", Attribution::UNVERIFIED, &[
         starts("rcu: INFO: rcu_", r"\w+ (?:self-detected stall|detected (?:expedited )?stalls) on "),
         starts("INFO: rcu_", r"\w+ (?:self-detected stall|detected (?:expedited )?stalls) on "),

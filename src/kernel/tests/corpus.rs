@@ -40,32 +40,35 @@ fn corpus() -> Vec<(Capture, String)> {
     truth.into_iter().map(with_log).collect()
 }
 
+/// By the kind that `truth.json` gives.
+pub const REASONS: [(&str, &str); 23] = [
+    ("oom_kill", "OOMKilling"),
+    ("task_hung", "TaskHung"),
+    ("pids_limit", "PidLimitReached"),
+    ("file_max", "FileHandlesExhausted"),
+    ("segfault", "ProcessCrashed"),
+    ("user_trap", "ProcessCrashed"),
+    ("kernel_oops", "KernelOops"),
+    ("kernel_warning", "KernelWarning"),
+    ("soft_lockup", "SoftLockup"),
+    ("rcu_stall", "RcuStall"),
+    ("io_error", "IOError"),
+    ("fs_error", "Ext4Error"),
+    ("fs_readonly", "FilesystemIsReadOnly"),
+    ("fs_shutdown", "XfsHasShutdown"),
+    ("conntrack_full", "ConntrackFull"),
+    ("neighbour_overflow", "NeighbourTableOverflow"),
+    ("tcp_oom", "TcpOutOfMemory"),
+    ("syn_flood", "SynFlood"),
+    ("nic_tx_timeout", "NicTransmitTimeout"),
+    ("mce_corrected", "MachineCheckCorrected"),
+    ("mce_uncorrected", "MachineCheckUncorrected"),
+    ("pcie_corrected", "PcieErrorCorrected"),
+    ("pcie_uncorrected", "PcieErrorUncorrected"),
+];
+
 fn reason_of(kind: &str) -> &'static str {
-    match kind {
-        "oom_kill" => "OOMKilling",
-        "task_hung" => "TaskHung",
-        "pids_limit" => "PidLimitReached",
-        "file_max" => "FileHandlesExhausted",
-        "segfault" | "user_trap" => "ProcessCrashed",
-        "kernel_oops" => "KernelOops",
-        "kernel_warning" => "KernelWarning",
-        "soft_lockup" => "SoftLockup",
-        "rcu_stall" => "RcuStall",
-        "io_error" => "IOError",
-        "fs_error" => "Ext4Error",
-        "fs_readonly" => "FilesystemIsReadOnly",
-        "fs_shutdown" => "XfsHasShutdown",
-        "conntrack_full" => "ConntrackFull",
-        "neighbour_overflow" => "NeighbourTableOverflow",
-        "tcp_oom" => "TcpOutOfMemory",
-        "syn_flood" => "SynFlood",
-        "nic_tx_timeout" => "NicTransmitTimeout",
-        "mce_corrected" => "MachineCheckCorrected",
-        "mce_uncorrected" => "MachineCheckUncorrected",
-        "pcie_corrected" => "PcieErrorCorrected",
-        "pcie_uncorrected" => "PcieErrorUncorrected",
-        other => panic!("no reason for {other}"),
-    }
+    REASONS.iter().find(|it| it.0 == kind).unwrap().1
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Runs the built-in rules over logs, as `replay` and the agent do.
 
 mod corpus;
+mod drivers;
 mod oom;
+mod pasted;
 mod proof;
 mod wordings;
 
@@ -64,7 +66,7 @@ fn incidents(log: impl AsRef<[u8]>) -> Vec<Finding> {
 }
 
 fn reason(finding: &Finding) -> &str {
-    finding.rule.strip_prefix(ID_PREFIX).unwrap()
+    finding.rule.strip_prefix(KERNEL_ID).unwrap()
 }
 
 #[test]

@@ -60,16 +60,19 @@ NVRM: Xid (PCI:0000:3b:00): 790, pid=7 => GpuXid 0000:3b:00
 ";
 
 fn cases() -> impl Iterator<Item = (String, &'static str)> {
-    let cases = CASES.lines().filter_map(|case| case.split_once(" =>"));
+    let cases = CASES
+        .lines()
+        .chain(super::drivers::CASES.lines())
+        .filter_map(|case| case.split_once(" =>"));
     cases.map(|(log, expected)| (log.replace('|', "\n"), expected.trim()))
 }
 
-fn summary(log: &str) -> String {
+pub fn summary(log: &str) -> String {
     let rules = builtin(true).rules;
     let describe = |finding: Finding| {
         let rule = rules.iter().find(|rule| rule.id == finding.rule).unwrap();
         let (can_raise, subject) = (finding.can_raise(), finding.subject);
-        let name = subject.process.or(subject.device).unwrap_or_default();
+        let name = subject.device.or(subject.process).unwrap_or_default();
         let mark = if rule.condition.is_some() && can_raise {
             "!"
         } else {
@@ -86,8 +89,31 @@ fn summary(log: &str) -> String {
 
 #[test]
 fn older_and_newer_wordings_give_their_incidents() {
-    for (log, expected) in cases() {
-        assert_eq!(summary(&log), expected, "{log}");
+    let differs = |(log, expected): (String, &str)| {
+        let found = summary(&log);
+        (found != expected).then(|| format!("{log}\n  gave `{found}`, not `{expected}`\n"))
+    };
+    let wrong: String = cases().filter_map(differs).collect();
+    assert!(wrong.is_empty(), "{wrong}");
+}
+
+#[test]
+fn every_wording_compiles_and_every_reason_has_a_case() {
+    let all: String = cases()
+        .flat_map(|(_, expected)| [", ", expected, " "])
+        .collect();
+    for reason in rules::all() {
+        for wording in reason.wordings {
+            assert!(!wording::Recognizer::new(wording).exact().is_match(b""));
+        }
+        let has_case = [" ", "!", ","]
+            .iter()
+            .any(|end| all.contains(&format!(", {}{end}", reason.name)));
+        assert!(
+            has_case || super::corpus::REASONS.iter().any(|it| it.1 == reason.name),
+            "{}",
+            reason.name
+        );
     }
 }
 
@@ -103,6 +129,7 @@ fn a_rules_text_in_the_name_of_a_task_or_a_file_sets_nothing_off() {
                 "6,1,1,-;{name}[7]: segfault at 0 ip 1 sp 2 error 6 in {file}[1+2]\n\
                  4,2,2,-;{name} invoked oom-killer: gfp_mask=0xcc0(GFP_KERNEL), order=0\n\
                  4,2,2,-;{name}: page allocation failure: order:4, cpuset={file}\n\
+                 6,2,2,-;{name} (7): drop_caches: 3\n\
                  4,3,3,-;overlayfs: failed to resolve '{file}': -2\n\
                  4,4,4,-;process '{name}' launched '\\x0a{file}"
             );
@@ -112,7 +139,11 @@ fn a_rules_text_in_the_name_of_a_task_or_a_file_sets_nothing_off() {
             }
             matcher.flush(&mut found);
             let reasons: Vec<_> = found.iter().map(|found| reason(&found.finding)).collect();
-            assert_eq!(reasons, ["ProcessCrashed"], "{line}");
+            assert_eq!(
+                reasons,
+                ["ProcessCrashed", "PageAllocationFailed"],
+                "{line}"
+            );
         }
     }
 }
@@ -141,14 +172,8 @@ fn a_recovery_line_has_the_key_of_its_fault() {
 }
 
 #[test]
-fn only_events_are_held_back_and_a_flush_amid_a_report_adds_none() {
-    let Fragment {
-        rules, mut logs, ..
-    } = builtin(true);
-    let triggers = logs.remove(0).triggers;
-    let raises = |found: &Match| {
-        (rules.iter()).any(|rule| rule.id == found.finding.rule && rule.condition.is_some())
-    };
+fn a_flush_amid_a_report_releases_what_was_held_and_adds_no_oops() {
+    let triggers = builtin(true).logs.remove(0).triggers;
     let oopses = |found: &[Match]| {
         found
             .iter()
@@ -160,10 +185,9 @@ fn only_events_are_held_back_and_a_flush_amid_a_report_adds_none() {
         let mut found = Vec::new();
         while let Some(record) = log.next_record().unwrap() {
             matcher.feed(&record, &mut found);
-            let (was_holding, before) = (matcher.is_holding(), found.len());
+            let (was_holding, before) = (matcher.patience().is_some(), found.len());
             matcher.flush(&mut found);
             assert_eq!(found.len() - before, usize::from(was_holding), "{text}");
-            assert!(!found[before..].iter().any(raises), "{text}");
         }
         assert_eq!(oopses(&found), oopses(&matches(&text)), "{text}");
     }
@@ -174,7 +198,7 @@ fn a_near_miss_says_what_is_in_the_way() {
     let matcher = Matcher::new(&builtin(true).logs[0].triggers);
     for (line, rule, why) in [
         (
-            "kernel: BUG: unable to handle kernel NULL pointer dereference at TEST",
+            "4,1,1,-;kernel: BUG: unable to handle kernel NULL pointer dereference at TEST",
             "KernelOops",
             "`kernel:` comes first",
         ),

@@ -94,6 +94,7 @@ impl JournalLog {
             text: &text,
             fields: &fields,
             is_fragment: false,
+            is_error: is_kernels && entry.field("PRIORITY") == Some("3"),
             position: LogPosition {
                 cursor,
                 time,

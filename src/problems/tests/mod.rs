@@ -166,6 +166,7 @@ impl Run {
             text,
             fields: "",
             is_fragment: false,
+            is_error: false,
             position,
         };
         matcher.feed(&record, &mut batch.matches);

@@ -108,6 +108,44 @@ fn nvidia_waits_for_all_of_an_instances_gpus() {
 }
 
 #[test]
+fn taint_on_problem_closes_on_a_lost_gpu() {
+    let node = Node::new();
+    let config = example("taint-on-problem").replace("failingFor: 1m", "failingFor: 50ms");
+    let agent = Agent::new(&node, &config).started();
+    wait_for_words(&node, "GateProblemsClosed", "all requirements are met");
+    agent
+        .kmsg
+        .log("NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.");
+    node.wait_for_taint("nodevigil.io/unhealthy");
+}
+
+#[test]
+fn the_gpu_pool_waits_for_its_gpus_and_ports() {
+    let node = Node::new();
+    node.taint("nodevigil.io/gpu-not-ready");
+    let config = example("gpu-pool").replace("interval: 1m", "interval: 50ms");
+    let agent = Agent::new(
+        &node,
+        &config.replace("{expected: 8}", "{expected: 8, interval: 50ms}"),
+    )
+    .started();
+    node.patch_status(&json!({"allocatable": {"nvidia.com/gpu": "8"}}));
+    for kind in ["GpuProblem", "NetworkProblem"] {
+        node.wait_for_condition(kind, "True");
+    }
+    for at in 0..8 {
+        let device = format!("/sys/bus/pci/devices/0000:1{at}:00.0");
+        agent.host.write(&format!("{device}/class"), "0x030200");
+        agent.host.write(&format!("{device}/vendor"), "0x10de");
+        agent.host.write(
+            &format!("/sys/class/infiniband/mlx5_{at}/ports/1/state"),
+            "4: ACTIVE",
+        );
+    }
+    node.wait_for_no_taint("nodevigil.io/gpu-not-ready");
+}
+
+#[test]
 fn taint_on_problem_closes_on_a_hung_runtime() {
     let node = Node::new();
     let config = example("taint-on-problem").replace("failingFor: 1m", "failingFor: 50ms");
