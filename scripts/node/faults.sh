@@ -127,6 +127,7 @@ check_resource_faults() {
     "mount -t tmpfs -o size=1M full /mnt; mount --make-private /mnt
     for kept in pods journal containers; do mkdir /mnt/\$kept; mount --bind /var/log/\$kept /mnt/\$kept; done
     mount --rbind /mnt /var/log; ! cat /dev/zero >/var/log/filler" "rm /var/log/filler"
+  follow DiskSpaceLow
   fault "\`/run\` has no inodes for 5 minutes" InodesLow ResourceExhausted "inodes of /run" \
     "mount -o remount,nr_inodes=10000 /run; mkdir /run/many; cd /run/many; seq \$((9700 - \$(df --output=iused /run | tail -1))) | xargs touch" \
     "rm -r /run/many"
@@ -144,7 +145,7 @@ check_resource_faults() {
   fault "One process takes all inotify watches" InotifyExhausted - "no inotify watches.*held most by inotifywait" \
     "systemd-run --quiet --unit=watcher inotifywait -qmre delete_self /usr/lib/modules; sleep 9
     sysctl -q fs.inotify.max_user_watches=100" "sysctl -q fs.inotify.max_user_watches=99999"
-  follow DiskSpaceLow InodesLow KubeletCertificateExpiring InotifyExhausted RaidDegraded MultipathDegraded
+  follow InodesLow KubeletCertificateExpiring InotifyExhausted RaidDegraded MultipathDegraded
   on_node "umount --lazy /var/log /mnt"
 
   kubectl create deployment leak --image=localhost/busybox:test >>"$run/apply.log" -- sh -c \

@@ -15,7 +15,7 @@ fn plug_gpu(host: &HostRoot) {
 fn a_programs_xid_names_its_workload_and_the_drivers_verdict_moves_the_condition() {
     let node = Node::new();
     let pod = node.pod("train").deployment("train").create();
-    let mut agent = Agent::new(&node, "{}");
+    let mut agent = Agent::new(&node, "");
     plug_gpu(&agent.host);
     agent.host.process(
         77,
@@ -25,7 +25,7 @@ fn a_programs_xid_names_its_workload_and_the_drivers_verdict_moves_the_condition
     );
     agent.start();
     node.wait_for_condition("GpuProblem", "False");
-    agent.wait_for_metric(r#"nodevigil_pods{source="api"}"#, 1);
+    agent.wait_for_pod(&pod);
 
     agent
         .kmsg
@@ -113,7 +113,7 @@ fn check_finds_too_few_gpus_and_nothing_with_enough() {
 #[test]
 fn a_fatal_pcie_error_raises_only_when_no_recovery_follows() {
     let node = Node::new();
-    let agent = Agent::new(&node, "{}").started();
+    let agent = Agent::new(&node, "").started();
     node.wait_for_condition("HardwareProblem", "False");
     let fatal = |bus| {
         format!(

@@ -121,9 +121,12 @@ async fn fewer_gpus_than_expected_raise_from_the_start() {
     node.expect("GpuMissing", Raised, "0 of the 2 expected GPUs")
         .await;
     plug_gpu(&node, FIRST);
+    hold(&node, FIRST);
     node.expect("GpuMissing", Raised, "1 of the 2 expected GPUs")
         .await;
-    plug_gpu(&node, SECOND);
+    plug(&node, SECOND, ["0x10de", "0x030200", "0x20b2"]);
+    node.expect("GpuMissing", Raised, "does not hold it").await;
+    hold(&node, SECOND);
     assert_eq!(node.raised().await, NONE);
 }
 

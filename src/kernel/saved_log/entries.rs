@@ -73,7 +73,7 @@ impl Entries {
                 (self.is_in_message, self.awaits_length) = (true, true);
                 false
             }
-            Layout::Export => line.is_empty() || self.feed_field(line, Some(line)),
+            Layout::Export => line.trim().is_empty() || self.feed_field(line, Some(line)),
             Layout::Verbose => {
                 is_verbose_header(line)
                     || self.feed_field(line.trim_start(), line.strip_prefix("    "))
@@ -142,7 +142,7 @@ impl Entry {
         let micros = || value.parse().ok().map(Duration::from_micros);
         match name {
             "MESSAGE" | "msg" => value.clone_into(&mut self.message),
-            "_TRANSPORT" | "SYSLOG_IDENTIFIER" => self.is_another_programs |= value != "kernel",
+            "_TRANSPORT" | "SYSLOG_IDENTIFIER" => self.is_another_programs |= value.trim() != "kernel",
             "__REALTIME_TIMESTAMP" => self.time = micros(),
             // `verbose` has no other time in a field.
             "_SOURCE_MONOTONIC_TIMESTAMP" => self.time = self.time.or_else(micros),

@@ -229,6 +229,8 @@ impl<R: Read> SavedLog<R> {
             .next()
             .map_or("", |whole| whole.valid());
         let line = anstream::adapter::strip_str(line).to_string();
+        // A web page keeps a log's spaces by making them no-break spaces.
+        let line = line.replace('\u{a0}', " ");
         // A serial console can put its CR on either side of the LF.
         let line = line.trim_matches(['\r', '\n']);
         self.cut += u64::from(self.bytes.trim_ascii_end().len() > MAX_LINE);

@@ -6,7 +6,7 @@ use jiff::civil::DateTime;
 use regex::{Captures, Regex};
 
 const PREFIX: &str = r"(?x)^
-    (?<margin> [\ \t\u{a0}>]* )                                          # indented or quoted
+    (?<margin> [\ \t>]* )                                                # indented or quoted
     (?<level> <[0-9]+> (?:1\ )?                                          # dmesg -r, pstore
       | [a-z0-9]+\ *:\ *(?:emerg|alert|crit|err|warn|warning|notice|info|debug)\ *:\ +   # dmesg -x, Talos
     )?

@@ -29,6 +29,7 @@ fn a_line_is_found_after_the_prefix_of_each_tool() {
         ">> Feb 11 08:15:42 node-c kernel: ",
         "    [  310.500000] ",
         "\t",
+        "[\u{a0} 310.500000]\u{a0}",
         "<0>[  310.500000][    C2] ",
         "[  310.500000] [     C2] ",
         "Feb 11 08:15:42 node-c kernel: [    C2] ",
