@@ -8,10 +8,19 @@ use std::env;
 fn main() {
     let setting = |name| env::var(name).unwrap_or_default();
     println!("cargo::rerun-if-changed=tools/function-order.ld");
-    // The default linkers, lld and GNU ld, understand the script. mold and gold do not.
-    let has_own_linker = !setting("RUSTC_LINKER").is_empty()
-        || setting("CARGO_ENCODED_RUSTFLAGS").contains("fuse-ld");
-    if setting("PROFILE") == "release" && !has_own_linker {
+    if setting("PROFILE") != "release" {
+        return;
+    }
+    // lld and GNU ld understand the script, in a cross build too. mold and gold do not.
+    let choice = setting("RUSTC_LINKER") + &setting("CARGO_ENCODED_RUSTFLAGS");
+    if let Some(linker) = ["mold", "gold"]
+        .into_iter()
+        .find(|name| choice.contains(name))
+    {
+        println!(
+            "cargo::warning={linker} cannot order the functions, so the agent will take about 1 MiB more memory"
+        );
+    } else {
         let root = setting("CARGO_MANIFEST_DIR");
         println!("cargo::rustc-link-arg-bins=-T{root}/tools/function-order.ld");
     }

@@ -12,6 +12,23 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: "nodevigil"
+  namespace: "nodevigil"
+  labels:
+    app.kubernetes.io/name: nodevigil
+    app.kubernetes.io/instance: "nodevigil"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # GKE admits a pod of this class outside kube-system only under a quota for it.
+  hard: {pods: "20000"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}
+---
+apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: "nodevigil"
@@ -151,10 +168,10 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: nodevigil
-        app.kubernetes.io/instance: "nodevigil"
         app.kubernetes.io/component: agent
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/instance: nodevigil
+        app.kubernetes.io/name: nodevigil
+        app.kubernetes.io/version: 0.1.0
     spec:
       serviceAccountName: "nodevigil"
       priorityClassName: "system-node-critical"
@@ -163,6 +180,20 @@ spec:
       dnsPolicy: Default
       tolerations:
         - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: kubernetes.io/arch
+                operator: In
+                values:
+                - amd64
+                - arm64
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
       nodeSelector:
         kubernetes.io/os: linux
       enableServiceLinks: false

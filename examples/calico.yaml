@@ -15,7 +15,10 @@ gates:
   - anyOf:
     - daemonSet: calico-system/calico-node   # installed by the operator
     - daemonSet: kube-system/calico-node     # installed from the manifest
-  - pod: {namespace: kube-system, selector: k8s-app=kube-proxy}
+  # Leave this out on k3s, and wherever else kube-proxy is no pod.
+  - anyOf:
+    - pod: {namespace: kube-system, selector: k8s-app=kube-proxy}     # kubeadm, EKS
+    - pod: {namespace: kube-system, selector: component=kube-proxy}   # RKE2, GCE, AKS
   - file: /etc/cni/net.d/*calico.conflist
   # kubeadm's kube-proxy has no readiness probe, so it is Ready before it has written its rules.
   stableFor: 5s

@@ -128,6 +128,7 @@ need_prometheus() {
 need_test_tools() {
   need_cargo
   need_control_plane
+  [[ -x ${KUBEBUILDER_ASSETS:-}/kube-controller-manager ]] || need_from_conda kube-controller-manager kubernetes-server=1.34
   need_helm
   need_from_conda shellcheck shellcheck
   need_prometheus

@@ -15,7 +15,7 @@ use crate::{
         event::Notice,
         finding::Finding,
         input::{Input, LogBatch, Poll},
-        node::{CsiDriver, Desired, DesiredConditions, Node, annotation},
+        node::{CsiDriver, Desired, DesiredConditions, Node, annotation, without_alias},
         plan::{Plan, Probe},
         pod::PodInput,
         record::Arrival,
@@ -377,7 +377,12 @@ impl State {
             return;
         };
         if !std::mem::replace(&mut self.has_adopted, true) {
-            self.problems.adopt(node, now);
+            let of_monitors = self.problems.of_monitors();
+            let node = node.without_aliases(
+                |kind| of_monitors.contains_key(kind),
+                |kind| self.plan.has_condition(kind),
+            );
+            self.problems.adopt(&node, now);
         }
         let order = node.annotation(annotation::CLEAR);
         if order == self.cleared.as_deref() {
@@ -385,7 +390,9 @@ impl State {
         }
         self.cleared = order.map(str::to_owned);
         for kind in node.listed(annotation::CLEAR) {
-            self.problems.clear(kind, now);
+            let is_own = self.plan.has_condition(kind);
+            self.problems
+                .clear(if is_own { kind } else { without_alias(kind) }, now);
         }
     }
 
@@ -453,7 +460,9 @@ impl State {
         let is_pending = self.plan.has_pending_source;
         let of_the_config = (self.node().filter(|_| is_pending).into_iter())
             .flat_map(|node| node.own_types())
-            .filter(|kind| !self.plan.has_condition(kind));
+            .filter(|kind| {
+                !self.plan.has_condition(kind) && !self.plan.has_condition(without_alias(kind))
+            });
         let of_the_config: Vec<_> = of_the_config.collect();
         Desired {
             based_on: self
@@ -463,6 +472,7 @@ impl State {
             conditions: self.has_adopted.then(|| DesiredConditions {
                 problems: self.problems.conditions().cloned().collect(),
                 gates: self.gates.conditions().cloned().collect(),
+                of_monitors: self.problems.of_monitors(),
                 keeps_boot_id: !of_the_config.is_empty(),
                 undecided: [self.problems.undecided(), of_the_config].concat(),
                 cleared_lines: self.problems.cleared.annotation(),

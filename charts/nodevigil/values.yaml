@@ -3,6 +3,8 @@ image:
   repository: nodevigil
   # Empty means the chart's appVersion.
   tag: ""
+  # Such as sha256:0123..., in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -25,6 +27,9 @@ plugins: {}
 # false: ConfigMaps are named by their content, so a change rolls out, and back, with the DaemonSet.
 # true: they keep one name, and a change reaches every node at once with no restart.
 liveReload: false
+
+# false: no capability, and the kernel's log from the journal. docs/platforms.md says what that gives up.
+privileged: true
 
 # Do everything but write to the cluster: for a first roll-out.
 shadow: false
@@ -49,10 +54,26 @@ stateDir: /var/lib/nodevigil
 extraArgs: []
 # On every object, for example addonmanager.kubernetes.io/mode: Reconcile.
 extraLabels: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+podLabels: {}
 podAnnotations: {}
 nodeSelector:
   kubernetes.io/os: linux
+# A gate's taint is removed by the agent on the tainted node, so a list of your own must cover those taints.
+tolerations:
+  - operator: Exists
+# Your `requiredDuringScheduling...` terms are each narrowed to the image's architectures, and kept off Fargate.
+affinity: {}
 priorityClassName: system-node-critical
+# GKE admits a pod of that class outside kube-system only under a quota for it.
+resourceQuota:
+  enabled: true
+  pods: 20000
+# Binds the privileged SecurityContextConstraints. Left empty, it is done where the cluster has that API.
+openshift:
+  enabled:
 maxUnavailable: 10%
 
 # No CPU limit: a throttled agent is late when its node is busiest. Plugins count against the memory limit.
@@ -78,6 +99,8 @@ podMonitor:
   labels: {}
 prometheusRule:
   enabled: false
+  # Where this repository's files are served, such as https://git.example.com/nodevigil/blob/main. It makes each runbook a link.
+  runbookBaseUrl: ""
   labels: {}
 
 # A ConfigMap for Grafana's dashboard sidecar.

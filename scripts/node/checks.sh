@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What an operator does to a node and should then see, in order. Each check leaves the node healthy.
 
-: "${run:?}" "${timeout:?}"
+: "${run:?}" "${share:?}" "${timeout:?}"
 manifests=/etc/kubernetes/manifests
 
 step() {
@@ -216,9 +216,10 @@ check_uninstall() {
   step "Uninstalling leaves nothing in the cluster"
   look_back_on_agent
   kubectl delete --filename=daemonset.yaml --timeout="${timeout}s" >>"$run/apply.log"
-  wait_for "the agent to end" on_node "! pidof nodevigil"
-  tar -xOf "$run/share/nodevigil-image.tar" layer.tar | tar -xC "$run" ./nodevigil
-  "$run/nodevigil" cleanup --all-nodes >"$run/cleanup.log"
+  local layer
+  layer=$(tar -xOf "$share/nodevigil-image.tar" manifest.json | jq --raw-output '.[0].Layers[0]')
+  tar -xOf "$share/nodevigil-image.tar" "$layer" | tar -xC "$share" ./nodevigil
+  forget_agent
   node_has '[ours] == [] and ([.metadata.annotations, .spec] | tostring | contains("nodevigil") | not)' >"$run/last-attempt.log" ||
     flunk "the Node is not clean: $(<"$run/last-attempt.log")"
   ! kubectl get namespaces,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings \
@@ -237,5 +238,7 @@ run_checks() {
   check_frozen_root
   check_fault_matrix
   check_uninstall
+  check_unprivileged
+  check_systemd_unit
   step "Passed. The fault matrix and what kubectl described are in $run"
 }

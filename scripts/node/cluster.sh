@@ -95,7 +95,7 @@ write_busybox_image() {
   local program
   install -D "$disk/busybox" "$run/busybox/bin/busybox"
   for program in sh sleep tail; do ln -s busybox "$run/busybox/bin/$program"; done
-  write_image "$share/busybox-image.tar" localhost/busybox:test "$run/busybox" '["/bin/sleep", "1000000"]'
+  write_image "$share/busybox-image.tar" localhost/busybox:test '["/bin/sleep", "1000000"]' "amd64=$run/busybox"
 }
 
 boot_node() {

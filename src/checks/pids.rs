@@ -48,17 +48,38 @@ impl Check for Pids {
             })?;
             let pid_max = cx.read_number("/proc/sys/kernel/pid_max")?;
             let threads_max = cx.read_number("/proc/sys/kernel/threads-max")?;
-            let (what, limit) = if pid_max <= threads_max {
-                ("PIDs (kernel.pid_max)", pid_max)
-            } else {
-                ("threads (kernel.threads-max)", threads_max)
-            };
+            let limits = [
+                Some(("PIDs (kernel.pid_max)", pid_max)),
+                Some(("threads (kernel.threads-max)", threads_max)),
+                pods_limit(cx).map(|limit| ("PIDs (the kubelet's limit for pods)", limit)),
+            ];
+            let (what, limit) = limits
+                .into_iter()
+                .flatten()
+                .min_by_key(|it| it.1)
+                .unwrap_or_default();
             let finding = LOW.usage(what, threads.into(), limit, self.threshold);
             Ok(vec![
                 self.holders.name(cx, Resource::Threads, finding).await,
             ])
         })
     }
+}
+
+/// From Linux 6.14 on, a container reads its own `pid_max` in any `/proc`. The kubelet has read the
+/// node's, and has given it to the pods' cgroup, less what it reserves.
+fn pods_limit(cx: &CheckContext) -> Option<u64> {
+    let cgroups = [
+        "kubepods.slice",
+        "kubepods",
+        "pids/kubepods.slice",
+        "pids/kubepods",
+    ];
+    let limit = |cgroup| {
+        cx.read_number(&format!("/sys/fs/cgroup/{cgroup}/pids.max"))
+            .ok()
+    };
+    cgroups.into_iter().find_map(limit)
 }
 
 #[cfg(test)]
@@ -84,6 +105,12 @@ mod tests {
         }
         node.write("/proc/sys/kernel/pid_max", "21\n");
         node.expect("PidsLow", Raised, "20 of 21 PIDs").await;
+        node.write("/proc/sys/kernel/pid_max", "4194304\n");
+        node.write("/sys/fs/cgroup/kubepods.slice/pids.max", "max\n");
+        node.expect("PidsLow", Ok, "20 of 1000").await;
+        node.write("/sys/fs/cgroup/kubepods.slice/pids.max", "22\n");
+        node.expect("PidsLow", Raised, "20 of 22 PIDs (the kubelet's")
+            .await;
     }
 
     #[tokio::test]

@@ -227,6 +227,7 @@ impl Shared {
     fn loader(&self, monitors: Option<&Monitors>) -> Result<Loader> {
         Ok(Loader {
             file: self.config.clone(),
+            is_values: false,
             has_gpu: self.host()?.has_gpu(),
             monitors: monitors.map(|monitors| (monitors.fragment.clone(), monitors.hash)),
         })

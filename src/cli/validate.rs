@@ -17,7 +17,7 @@ use crate::{
     config,
     model::plan::Plan,
     npd::Monitors,
-    plan::Refusal,
+    plan::{Loader, Refusal},
     pods::sources::{self, FileVerdict},
 };
 
@@ -29,8 +29,11 @@ pub struct Flags {
     /// The version of that kubelet
     #[arg(long, default_value = "1.34", value_parser = minor_version, value_name = "VERSION")]
     kubelet_version: u32,
+    /// Check the config in this file of the Helm chart's values
+    #[arg(long, value_name = "FILE")]
+    values: Option<PathBuf>,
     /// Print the config's JSON Schema, for an editor or a linter
-    #[arg(long, conflicts_with_all = ["manifests", "kubelet_version"])]
+    #[arg(long, conflicts_with_all = ["manifests", "kubelet_version", "values"])]
     schema: bool,
     #[command(flatten)]
     format: Format,
@@ -50,9 +53,14 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         output::json_line(&config::json_schema())?;
         return Ok(Outcome::Fine);
     }
-    let mut valid = true;
-    if shared.config.is_some() || shared.stands_in || flags.manifests.is_none() {
-        valid &= config(shared, &flags.format)?;
+    let (mut valid, values) = (true, flags.values.as_ref());
+    ensure!(
+        values.is_none() || shared.config.is_none(),
+        "give --values or --config, not both"
+    );
+    if values.or(shared.config.as_ref()).is_some() || shared.stands_in || flags.manifests.is_none()
+    {
+        valid &= config(shared, values, &flags.format)?;
     }
     if let Some(path) = &flags.manifests {
         valid &= manifests(
@@ -65,13 +73,18 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     Ok(Outcome::of(!valid))
 }
 
-fn config(shared: &Shared, format: &Format) -> Result<bool> {
-    let files = shared.monitors.files()?;
+fn config(shared: &Shared, values: Option<&PathBuf>, format: &Format) -> Result<bool> {
+    let (file, files) = (values.or(shared.config.as_ref()), shared.monitors.files()?);
     let monitors = (!files.paths.is_empty())
         .then(|| Monitors::load(&files))
         .transpose();
     let plan = match &monitors {
-        Ok(monitors) => shared.loader(monitors.as_ref())?.load(),
+        Ok(monitors) => Loader {
+            file: file.cloned(),
+            is_values: values.is_some(),
+            ..shared.loader(monitors.as_ref())?
+        }
+        .load(),
         Err(refusal) => Err(refusal.clone()),
     };
     let plan = match plan {
@@ -79,9 +92,8 @@ fn config(shared: &Shared, format: &Format) -> Result<bool> {
         plan => plan.map_err(|mistakes| mistakes.to_string()),
     };
     let warnings = monitors.ok().flatten().unwrap_or_default().warnings;
-    let paths = shared
-        .config
-        .iter()
+    let paths = file
+        .into_iter()
         .chain(files.paths.iter().map(|(_, path)| path));
     let name = paths
         .map(|path| path.display().to_string())

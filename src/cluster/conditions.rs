@@ -8,22 +8,26 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::api::Failure;
+use super::{
+    aliases::{Aliases, RIVAL_GONE},
+    api::Failure,
+};
 use crate::model::{
     budget::Budget,
     condition::{Condition, KUBERNETES_TYPES},
     event::Notice,
     managed_fields::LastWriter,
-    node::{DEFAULT_HEARTBEAT, DesiredConditions, Node, NodeCondition, annotation, types_value},
+    node::{
+        ALIAS_PREFIX, DEFAULT_HEARTBEAT, DesiredConditions, Node, NodeCondition, annotation,
+        types_value,
+    },
     time::{Boot, Now, show_duration},
 };
 
 const WRITES: Budget = Budget::new(20, Duration::from_secs(5));
 const MESSAGE_DELAY: Duration = Duration::from_mins(1);
-/// Another program that overwrites a condition this often keeps it.
+/// Another program that overwrites a condition this often keeps it, if ours can take no alias.
 const OVERWRITES_TO_YIELD: u32 = 3;
-/// Two missed heartbeats of a program that beats every five minutes.
-const RIVAL_GONE: Duration = Duration::from_mins(11);
 /// What another nodevigil has written, or a restore of etcd has brought back, stands this long at most.
 const PEER_PAUSE: Duration = Duration::from_secs(5);
 /// How long the annotations are left out of the writes once the Node has had no room for them.
@@ -62,6 +66,9 @@ pub struct ConditionWriter {
     node_uid: String,
     /// By type: as it was last seen on the Node, and as it was last sent.
     ours: BTreeMap<String, (Option<NodeCondition>, Condition)>,
+    aliases: Aliases,
+    /// Those of `ours` that can take an alias.
+    movable: BTreeSet<String>,
     rivals: BTreeMap<String, Rival>,
     /// By type: the uptime until which a peer's value is left alone.
     peers: BTreeMap<String, Duration>,
@@ -77,7 +84,7 @@ struct Rival {
 
 impl ConditionWriter {
     pub fn new(types: Types, boot: Boot, heartbeat: Duration) -> Self {
-        let (ours, rivals, peers, node_uid) = Default::default();
+        let (ours, aliases, movable, rivals, peers, node_uid) = Default::default();
         Self {
             types,
             boot,
@@ -88,6 +95,8 @@ impl ConditionWriter {
             written: None,
             node_uid,
             ours,
+            aliases,
+            movable,
             rivals,
         }
     }
@@ -118,6 +127,15 @@ impl ConditionWriter {
                 self.peers.insert(kind.clone(), until);
                 continue;
             }
+            if self.movable.contains(kind) {
+                self.aliases.leave(actual, now);
+                notices.push(Notice {
+                    warning: false,
+                    reason: "ConditionYielded",
+                    message: format!("another program writes the condition {kind}, so this agent's is now {ALIAS_PREFIX}{kind}"),
+                });
+                continue;
+            }
             let rival = self.rivals.entry(kind.clone()).or_default();
             rival.overwrites = if now < rival.last_seen + RIVAL_GONE {
                 rival.overwrites.saturating_add(1)
@@ -127,8 +145,7 @@ impl ConditionWriter {
             rival.last_seen = now;
             if rival.overwrites == OVERWRITES_TO_YIELD {
                 let message = format!(
-                    "another program keeps writing the condition {kind}, so this agent yields it; \
-                     set conditionPrefix to run beside that program"
+                    "another program keeps writing the condition {kind}, so this agent yields it"
                 );
                 notices.push(Notice {
                     warning: true,
@@ -137,6 +154,9 @@ impl ConditionWriter {
                 });
             }
         }
+        self.ours.retain(|kind, _| !self.aliases.is_anothers(kind));
+        self.aliases
+            .observe(node, |kind| self.ours.contains_key(kind), now);
         notices
     }
 
@@ -204,6 +224,7 @@ impl ConditionWriter {
         flush: bool,
         now: Duration,
     ) -> Option<Duration> {
+        let desired = &*self.aliases.apply(desired, now);
         let records = self.records(desired, node, now);
         let bookkeeping = (records.iter())
             .any(|(key, value)| node.annotation(key) != value.as_deref())
@@ -217,7 +238,9 @@ impl ConditionWriter {
         let due_for = |condition: &Condition| match node.condition(&condition.kind) {
             Some(actual) if says_the_same(condition, actual) => None,
             Some(actual)
-                if stands_the_same(condition, actual) && !desired.gates.contains(condition) =>
+                if stands_the_same(condition, actual)
+                    && !desired.gates.contains(condition)
+                    && desired.of_monitors.get(&condition.kind) != Some(&true) =>
             {
                 Some(written + MESSAGE_DELAY)
             }
@@ -236,6 +259,12 @@ impl ConditionWriter {
 
     /// The strategic merge patch for `nodes/status`. Call [`Self::landed`] if it is accepted.
     pub fn patch(&mut self, desired: &DesiredConditions, node: &Node, now: Now) -> Value {
+        let kinds = desired.problems.iter().map(|it| &it.kind);
+        self.movable = kinds
+            .filter(|kind| !desired.of_monitors.contains_key(*kind))
+            .cloned()
+            .collect();
+        let desired = &*self.aliases.apply(desired, now.uptime);
         let owned = self.owned(desired, node, now.uptime);
         let records = self.records(desired, node, now.uptime);
         let writable: Vec<_> = self.writable(desired, now.uptime).collect();
@@ -244,12 +273,17 @@ impl ConditionWriter {
             .map(|condition| entry(condition, now.wall))
             .collect();
         for kind in node.own_types().difference(&owned) {
-            if !self.yields(kind, now.uptime) && [self.types, Types::of(kind)] == [Types::Own; 2] {
+            let is_anothers = self.yields(kind, now.uptime) || self.aliases.is_anothers(kind);
+            if !is_anothers && [self.types, Types::of(kind)] == [Types::Own; 2] {
                 conditions.push(json!({"type": kind, "$patch": "delete"}));
                 self.ours.remove(kind);
             }
         }
+        // A provider's detector starts on a new node just when the agent does.
+        let claims_a_type = (writable.iter())
+            .any(|it| self.movable.contains(&it.kind) && !node.own_types().contains(&it.kind));
         for condition in writable {
+            self.aliases.note_written(&condition.kind);
             self.ours.insert(
                 condition.kind.clone(),
                 (node.condition(&condition.kind).cloned(), condition.clone()),
@@ -266,8 +300,10 @@ impl ConditionWriter {
                 json!(boot.and_then(|boot| boot.machine.annotation()));
         }
         if desired.cleared {
-            // The version keeps a newer order from being removed unread.
             metadata["annotations"][annotation::CLEAR] = Value::Null;
+        }
+        // The version keeps a newer order, or another program's condition, from being overwritten unread.
+        if desired.cleared || (claims_a_type && self.keeps_records(now.uptime)) {
             metadata["resourceVersion"] = json!(node.metadata.resource_version);
         }
         json!({"metadata": metadata, "status": {"conditions": conditions}})

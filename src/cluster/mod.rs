@@ -1,6 +1,7 @@
 //! All that speaks to the API server: watches, the Node writer, events and slots.
 
 mod access;
+mod aliases;
 mod api;
 mod conditions;
 mod events;

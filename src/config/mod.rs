@@ -8,6 +8,7 @@ mod reader;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod values;
 pub mod watch;
 
 use std::{fs::File, path::Path, sync::Arc};
@@ -48,6 +49,7 @@ impl<T: AsRef<str> + ?Sized> From<&T> for Text {
 
 /// What a config means depends on these besides its text.
 pub struct Context<'a> {
+    pub is_values: bool,
     pub has_gpu: bool,
     /// Their rules replace built-in ones of the same reason, and gates can wait on their conditions.
     pub monitors: &'a Fragment,
@@ -94,13 +96,28 @@ pub fn parse(
         (_, Some(Ok(second))) => {
             return Err(at(second.line, "the config must be one YAML document"));
         }
+        (None, _) if context.is_values => return Ok(defaults(context)),
         (None, _) => return Err(at(1, "the config is empty; write {} for the defaults")),
         (Some(Ok(root)), None) => root,
     };
     let mistakes = Mistakes::default();
-    let config = Field::root(&root, &mistakes, *is_lossy)
-        .table(keys::ROOT)
-        .map(|root| build(&root, text, context));
+    let whole = Field::root(&root, &mistakes, *is_lossy);
+    let read = |field: &Field| {
+        field
+            .table(keys::ROOT)
+            .map(|root| build(&root, text, context))
+    };
+    let config = if context.is_values {
+        let without = || {
+            defaults(&Context {
+                is_values: false,
+                ..*context
+            })
+        };
+        Some(values::read_config(&whole, read).unwrap_or_else(without))
+    } else {
+        read(&whole)
+    };
     refuse_tags(text, &root, &mistakes);
     let lines: Vec<_> = mistakes
         .into_sorted()

@@ -19,6 +19,7 @@ use super::{
 use crate::{
     host::{self, Host},
     model::{
+        line_format::NO_MESSAGE,
         plan::Place,
         record::{Arrival, Cursor, LogPosition, MAX_LINE, Record},
         text::one_line,
@@ -221,8 +222,13 @@ impl Dating {
                     message = text;
                     age = now.wall.duration_since(date).try_into().unwrap_or_default();
                 }
-                Err(cause) => return self.warn(&pipeline.log().name, &text, cause),
+                Err(NO_MESSAGE) if format.is_filter() => return pipeline.note_fit(),
+                Err(cause) => {
+                    pipeline.count_dropped(cause);
+                    return self.warn(&pipeline.log().name, &text, cause);
+                }
             }
+            pipeline.note_fit();
             if backlog && age > now.uptime {
                 return;
             }

@@ -9,6 +9,7 @@ use crate::{
     model::{
         finding::Match,
         input::LogBatch,
+        line_format::NO_MESSAGE,
         plan::Log,
         record::{Arrival, Cursor, Record},
     },
@@ -16,6 +17,11 @@ use crate::{
 
 /// Once its matches take this many bytes, a batch is sent before another line is read.
 const FULL_BATCH: usize = 96 << 10;
+
+/// So many lines in a row that do not fit show a wrong format. Once one has fitted it takes more,
+/// since a stack trace has no dates.
+const MISFITS: u32 = 10;
+const MISFITS_AFTER_A_FIT: u32 = 40;
 
 pub struct Pipeline {
     log: Log,
@@ -34,6 +40,10 @@ pub struct Pipeline {
     /// The last record to be read, if there is one.
     last: Option<Cursor>,
     has_read_last: bool,
+    /// How many lines in a row have not fitted the log's format, and how many it takes.
+    misfits: (u32, u32),
+    /// As of the last batch.
+    told_misfit: Option<&'static str>,
 }
 
 impl Pipeline {
@@ -54,6 +64,8 @@ impl Pipeline {
             weight: 0,
             last: None,
             has_read_last: false,
+            misfits: (0, MISFITS),
+            told_misfit: None,
         }
     }
 
@@ -143,6 +155,23 @@ impl Pipeline {
         self.batch.lost = self.batch.lost.saturating_add(records);
     }
 
+    pub fn note_fit(&mut self) {
+        (self.misfits, self.batch.misfit) = ((0, MISFITS_AFTER_A_FIT), None);
+    }
+
+    pub fn count_dropped(&mut self, cause: &'static str) {
+        self.batch.dropped += 1;
+        let (count, needed) = &mut self.misfits;
+        // A pattern for one program's lines can pass over any number of others.
+        let has_known_a_fit = *needed == MISFITS_AFTER_A_FIT || self.resumed;
+        *count = if cause == NO_MESSAGE && has_known_a_fit {
+            0
+        } else {
+            count.saturating_add(1)
+        };
+        self.batch.misfit = (count >= needed).then_some(cause);
+    }
+
     pub fn count_cut(&mut self, cut: bool) {
         self.batch.cut += u64::from(cut);
     }
@@ -186,14 +215,17 @@ impl Pipeline {
         self.records
     }
 
+    /// Whether the next batch can move a condition.
     pub fn has_matches(&self) -> bool {
-        !self.batch.matches.is_empty()
+        !self.batch.matches.is_empty() || self.batch.misfit != self.told_misfit
     }
 
     /// Whether the next batch would say anything that the last did not.
     pub fn has_news(&self) -> bool {
         let batch = &self.batch;
-        self.has_matches() || batch.cursor != self.taken || batch.lost > 0 || batch.cut > 0
+        self.has_matches()
+            || batch.cursor != self.taken
+            || (batch.lost, batch.cut, batch.dropped) != (0, 0, 0)
     }
 
     pub fn take(&mut self) -> LogBatch {
@@ -201,13 +233,15 @@ impl Pipeline {
         for found in &mut matches {
             self.ownership.examine(found);
         }
-        (self.taken, self.weight) = (self.batch.cursor, 0);
+        (self.taken, self.weight, self.told_misfit) = (self.batch.cursor, 0, self.batch.misfit);
         LogBatch {
             log: self.log.name.clone(),
             matches,
             cursor: self.batch.cursor,
             lost: mem::take(&mut self.batch.lost),
             cut: mem::take(&mut self.batch.cut),
+            dropped: mem::take(&mut self.batch.dropped),
+            misfit: self.batch.misfit,
             caught_up: self.batch.caught_up,
             ..LogBatch::default()
         }

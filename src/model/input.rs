@@ -106,6 +106,10 @@ pub struct LogBatch {
     pub lost: u64,
     /// Lines that were too long and were cut.
     pub cut: u64,
+    /// Lines that did not fit the log's format.
+    pub dropped: u64,
+    /// Set while no line fits that format: why not.
+    pub misfit: Option<&'static str>,
     /// Whether the backlog has been read to its end.
     pub caught_up: bool,
     /// [`Assignment::reader`].

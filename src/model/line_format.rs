@@ -7,6 +7,8 @@ use regex::Regex;
 
 use layout::Layout;
 
+pub const NO_MESSAGE: &str = "the message pattern does not match";
+
 #[derive(Clone, Debug)]
 pub struct LineFormat {
     timestamp: Regex,
@@ -28,6 +30,11 @@ impl LineFormat {
         })
     }
 
+    /// Whether the message's pattern has no group, and so picks the few lines that matter.
+    pub fn is_filter(&self) -> bool {
+        self.message.captures_len() == 1
+    }
+
     /// A line's date and message, or why it has none. A date with no zone is in `zone`.
     pub fn read<'a>(
         &self,
@@ -41,8 +48,7 @@ impl LineFormat {
             .layout
             .read(stamp, now, zone)
             .ok_or("the timestamp does not fit its layout")?;
-        let message =
-            last_group(&self.message, line).ok_or("the message pattern does not match")?;
+        let message = last_group(&self.message, line).ok_or(NO_MESSAGE)?;
         Ok((date, message))
     }
 }

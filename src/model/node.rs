@@ -12,12 +12,15 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     condition::{Condition, Status},
-    managed_fields::ManagedFields,
+    managed_fields::{LastWriter, ManagedFields},
     text::fingerprint,
 };
 
 /// Starts the key of each label that marks a Node as having a continuous gate's taint.
 pub const TAINT_LABEL_PREFIX: &str = "nodevigil.io/tainted-";
+
+/// Starts the type of a condition whose own type another program writes. It is a stored format.
+pub const ALIAS_PREFIX: &str = "nodevigil.io/";
 
 /// The longest time between two writes of the conditions, unless a flag names another.
 pub const DEFAULT_HEARTBEAT: Duration = Duration::from_mins(6);
@@ -206,6 +209,46 @@ impl Node {
             .collect()
     }
 
+    /// Whether the Node's condition of this type is another program's.
+    pub fn is_anothers(&self, kind: &str, own_types: &BTreeSet<String>) -> bool {
+        let writer = |kind| self.metadata.managed_fields.last_writer(kind);
+        if !own_types.contains(kind) {
+            return writer(kind) != Some(LastWriter::Agent);
+        }
+        // On a Node that a backup has brought back, no condition has the agent for its writer.
+        writer(kind) == Some(LastWriter::AnotherProgram)
+            && own_types
+                .iter()
+                .any(|kind| writer(kind) == Some(LastWriter::Agent))
+    }
+
+    /// With the agent's conditions under their own types, and with none of those types that another
+    /// program has written, unless `takes_over` picks it. `is_declared` tells a type from an alias.
+    pub fn without_aliases(
+        &self,
+        takes_over: impl Fn(&str) -> bool,
+        is_declared: impl Fn(&str) -> bool,
+    ) -> Self {
+        let (mut node, recorded) = (self.clone(), self.own_types());
+        let conditions = &mut node.status.conditions;
+        conditions.retain(|it| takes_over(&it.kind) || !self.is_anothers(&it.kind, &recorded));
+        let mut own = BTreeSet::new();
+        for condition in conditions
+            .iter_mut()
+            .filter(|it| recorded.contains(&it.kind))
+        {
+            if !is_declared(&condition.kind) {
+                condition.kind = without_alias(&condition.kind).to_owned();
+            }
+            own.insert(condition.kind.clone());
+        }
+        let own = types_value(&own).unwrap_or_default();
+        node.metadata
+            .annotations
+            .insert(annotation::CONDITIONS.into(), own);
+        node
+    }
+
     /// Whether a kubelet has written this Node's status.
     pub fn has_kubelet(&self) -> bool {
         !self.status.node_info.kubelet_version.is_empty()
@@ -228,6 +271,10 @@ impl Node {
             .parse()
             .ok()
     }
+}
+
+pub fn without_alias(kind: &str) -> &str {
+    kind.strip_prefix(ALIAS_PREFIX).unwrap_or(kind)
 }
 
 /// The value of a list annotation. An empty list is no annotation.
@@ -276,6 +323,9 @@ pub struct Desired {
 pub struct DesiredConditions {
     pub problems: Vec<Condition>,
     pub gates: Vec<Condition>,
+    /// The types that node-problem-detector's files declare. They take no alias, since the agent is
+    /// that program then. With each, whether its file asks that a new message is written at once.
+    pub of_monitors: BTreeMap<String, bool>,
     /// Types that are ours but have no value yet. They stay as the Node has them.
     pub undecided: Vec<String>,
     /// Whether some of those may be of an earlier boot, which [`annotation::BOOT_ID`] must go on telling.

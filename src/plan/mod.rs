@@ -14,6 +14,8 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Loader {
     pub file: Option<PathBuf>,
+    /// Whether the file holds the chart's values, with the config among them.
+    pub is_values: bool,
     pub has_gpu: bool,
     /// With a hash of their files. With no config file they run alone.
     pub monitors: Option<(Fragment, u64)>,
@@ -64,6 +66,7 @@ impl Loader {
         }
         let no_monitors = Fragment::default();
         let context = Context {
+            is_values: self.is_values,
             has_gpu: self.has_gpu,
             monitors: monitors.unwrap_or(&no_monitors),
         };

@@ -40,6 +40,7 @@ impl Problems {
         }
         progress.lost += batch.lost;
         progress.cut += batch.cut;
+        progress.dropped += batch.dropped;
         let moved = (batch.cursor)
             .is_some_and(|cursor| progress.assignment.cursor.replace(cursor) != Some(cursor));
         // A file's backlog has one age for all its lines.
@@ -49,7 +50,13 @@ impl Problems {
         } else {
             progress.lookback
         };
-        if batch.caught_up && matches!(progress.health.replace(Ok(())), Some(Err(_))) {
+        let health = batch.misfit.map_or(Ok(()), |cause| {
+            Err(format!("no line fits its format: {cause}"))
+        });
+        if batch.caught_up
+            && matches!(progress.health.replace(health.clone()), Some(Err(_)))
+            && health.is_ok()
+        {
             tracing::info!(log = &*batch.log, "the log can be read again");
         }
         if moved || !batch.matches.is_empty() {
@@ -60,7 +67,8 @@ impl Problems {
             self.drop_cleared(now);
         }
         if batch.caught_up {
-            self.set_health(&batch.log, &SourceHealth::Working, now);
+            let health = health.map_or_else(SourceHealth::Failed, |()| SourceHealth::Working);
+            self.set_health(&batch.log, &health, now);
         }
     }
 

@@ -38,6 +38,7 @@ pub struct LogProgress {
     reviewed: BTreeSet<u64>,
     pub lost: u64,
     pub cut: u64,
+    pub dropped: u64,
 }
 
 impl LogProgress {

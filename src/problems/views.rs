@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{Problems, rule_state::SourceHealth};
-use crate::model::condition::Status;
+use crate::model::{condition::Status, rule::Counting};
 
 impl Problems {
     /// Each log, check and plugin, with why it cannot look. One that does not apply here is left out.
@@ -26,6 +26,19 @@ impl Problems {
             }
         }
         detectors
+    }
+
+    /// For [`crate::model::node::DesiredConditions::of_monitors`].
+    pub fn of_monitors(&self) -> BTreeMap<String, bool> {
+        let of_monitor = |kind: &String| {
+            let mut countings = self.rules_on(kind).map(|state| state.rule.counting);
+            let message_too = countings.find_map(|counting| match counting {
+                Counting::OnChange { message_too } => Some(message_too),
+                _ => None,
+            });
+            Some((kind.clone(), message_too?))
+        };
+        self.by_kind.keys().filter_map(of_monitor).collect()
     }
 
     pub fn note_duration(&mut self, rule: &str, took: Duration) {

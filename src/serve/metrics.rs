@@ -147,6 +147,13 @@ fn detectors(scrape: &mut Scrape, state: &State) {
         scrape.add(&[("detector", name)], log.lost as f64);
     }
     scrape.counter(
+        "nodevigil_log_lines_dropped_total",
+        "Lines that did not fit their monitor's format.",
+    );
+    for (name, log) in &state.problems.logs {
+        scrape.add(&[("detector", name)], log.dropped as f64);
+    }
+    scrape.counter(
         "nodevigil_log_lines_cut_total",
         "Lines that were cut because they were too long.",
     );

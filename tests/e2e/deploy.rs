@@ -186,21 +186,171 @@ fn the_chart_renders_as_a_dependency_and_under_names_that_are_numbers() {
 }
 
 #[test]
-fn by_the_configs_schema_helm_takes_every_key_and_example_and_names_a_mistake() {
-    let chart = temp_dir();
-    fs::write(
-        chart.path().join("Chart.yaml"),
-        "{apiVersion: v2, name: config, version: 1.0.0}",
-    )
-    .unwrap();
+fn the_published_schemas_are_those_of_the_configs_keys() {
+    let read =
+        |path| serde_json::from_str::<Value>(&fs::read_to_string(repo(path)).unwrap()).unwrap();
     let schema = run(nodevigil().args(["validate", "--schema"]), "").success();
-    fs::write(chart.path().join("values.schema.json"), schema).unwrap();
+    let schema: Value = serde_json::from_str(&schema).unwrap();
+    let chart = &read("charts/nodevigil/values.schema.json")["definitions"];
+    let mut gate = schema["properties"]["gates"]["else"]["items"]["properties"].clone();
+    gate["enabled"] = json!({"type": "boolean"});
+    gate.as_object_mut().unwrap().remove("name");
+    let is_current = read("config.schema.json") == schema
+        && chart["config"]["properties"] == schema["properties"]
+        && chart["requirement"] == schema["definitions"]["requirement"]
+        && chart["nodeHealth"]["properties"] == gate;
+    assert!(is_current, "run scripts/render-schemas");
+}
+
+#[test]
+fn validate_finds_the_config_among_the_values_of_the_chart_or_of_its_parent() {
+    let shipped = fs::read_to_string(repo("charts/nodevigil/values.yaml")).unwrap();
+    for (values, mistake) in [
+        (&*shipped, ""),
+        ("# nothing is set\n", ""),
+        ("shadow: true\nconfig:\n", ""),
+        (
+            "other: {a: 1}\nnodevigil: {config: {disable: [zombies]}}",
+            "",
+        ),
+        (
+            "shadow: true\nconfig:\n  disable: [contrack]",
+            ":3: config.disable[0]: ",
+        ),
+        (
+            "nodevigil:\n  config: {gatse: []}",
+            ":2: nodevigil.config: unknown key",
+        ),
+        ("confg: {}", "the nearest is \"config\""),
+    ] {
+        let outcome = run(
+            nodevigil().args(["validate", "--values=/dev/stdin"]),
+            values,
+        );
+        assert_eq!(
+            outcome.code,
+            Some((!mistake.is_empty()).into()),
+            "{values}: {outcome:?}"
+        );
+        assert!(outcome.stdout.contains(mistake), "{outcome:?}");
+    }
+}
+
+#[test]
+fn the_values_for_the_pod_are_added_to_what_the_agent_needs() {
+    let term = json!({"key": "pool", "operator": "In", "values": ["gpu"]});
+    let required = "requiredDuringSchedulingIgnoredDuringExecution";
+    let digest = format!("sha256:{}", "a".repeat(64));
+    let objects = install(&json!({
+        "image": {"digest": digest},
+        "podLabels": {"team": "nodes", "app.kubernetes.io/name": "other"},
+        "podAnnotations": {"a": "b"},
+        "tolerations": [{"key": "gpu", "operator": "Exists"}],
+        "affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": [{"matchExpressions": [term]}]}}},
+        "extraEnv": [{"name": "TZ", "value": "UTC"}],
+        "extraVolumes": [{"name": "scratch", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "scratch", "mountPath": "/tmp"}],
+    }));
+    let (pod, last) = (pod_spec(&objects), |list: &Value| {
+        items(list).pop().unwrap()
+    });
+    let container = &pod["containers"][0];
+    assert_eq!(container["image"], format!("nodevigil@{digest}"));
+    assert_eq!(
+        pod["tolerations"],
+        json!([{"key": "gpu", "operator": "Exists"}])
+    );
+    let expressions = items(
+        &pod["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"][0]["matchExpressions"],
+    );
+    let keys: Vec<_> = expressions.iter().map(|it| text(&it["key"])).collect();
+    assert_eq!(
+        keys,
+        [
+            "pool",
+            "kubernetes.io/arch",
+            "eks.amazonaws.com/compute-type"
+        ]
+    );
+    let added = [
+        &container["env"],
+        &container["volumeMounts"],
+        &pod["volumes"],
+    ]
+    .map(|list| last(list)["name"].take());
+    assert_eq!(added, ["TZ", "scratch", "scratch"]);
+    let labels = &find(&objects, "DaemonSet", "trial")["spec"]["template"]["metadata"]["labels"];
+    assert!(
+        labels["team"] == "nodes" && labels["app.kubernetes.io/name"] == "nodevigil",
+        "{labels}"
+    );
+}
+
+#[test]
+fn gke_gets_its_quota_and_openshift_its_binding() {
+    let scc = "system:openshift:scc:privileged";
+    let plain = install(&json!({}));
+    let scope =
+        &find(&plain, "ResourceQuota", "trial")["spec"]["scopeSelector"]["matchExpressions"][0];
+    assert_eq!(
+        scope["values"],
+        json!([pod_spec(&plain)["priorityClassName"]])
+    );
+    assert!(!json!(plain).to_string().contains(scc));
+    let asked = install(&json!({"openshift": {"enabled": true}}));
+    assert_eq!(
+        find(&asked, "RoleBinding", "trial-nodevigil-scc")["roleRef"]["name"],
+        scc
+    );
+    let mut helm = program("helm");
+    helm.args(["template", "--api-versions=security.openshift.io/v1"]);
+    assert!(
+        run(helm.arg(repo("charts/nodevigil")), "")
+            .success()
+            .contains(scc)
+    );
+}
+
+#[test]
+fn with_no_privilege_the_kernels_log_comes_from_the_journal_and_only_the_state_is_writable() {
+    let objects = install(&json!({"privileged": false}));
+    let container = &pod_spec(&objects)["containers"][0];
+    let context = &container["securityContext"];
+    assert!(
+        context["privileged"] == false && context["capabilities"] == json!({"drop": ["ALL"]}),
+        "{context}"
+    );
+    for mount in items(&container["volumeMounts"]) {
+        assert!(
+            mount["name"] != "kmsg" && (mount["readOnly"] == true) != (mount["name"] == "state"),
+            "{mount}"
+        );
+    }
+    let config = &find(&objects, "ConfigMap", "trial-nodevigil-config")["data"]["config.yaml"];
+    assert!(
+        text(config).contains("kernelLog:\n  journal: true"),
+        "{config}"
+    );
+}
+
+#[test]
+fn a_base_url_makes_each_runbook_a_link() {
+    let values =
+        json!({"prometheusRule": {"enabled": true, "runbookBaseUrl": "https://git.example/n/"}});
+    let rendered = helm_template(&values).success();
+    let links = rendered.matches("runbook_url: https://git.example/n/docs/operating.md#");
+    assert_eq!(links.count(), rendered.matches("- alert: ").count());
+}
+
+#[test]
+fn by_the_configs_schema_helm_takes_every_key_and_example_and_names_a_mistake() {
     let check = |config: &str| {
+        let mut helm = program("helm");
+        helm.args(["template", "--values=-"])
+            .arg(repo("charts/nodevigil"));
         run(
-            program("helm")
-                .args(["template", "--values=-"])
-                .arg(chart.path()),
-            config,
+            &mut helm,
+            format!("config:\n  {}", config.replace('\n', "\n  ")),
         )
     };
     let examples = fs::read_dir(repo("examples"))
@@ -229,6 +379,7 @@ fn by_the_configs_schema_helm_takes_every_key_and_example_and_names_a_mistake() 
 fn the_schema_names_a_mistaken_value() {
     for (values, named) in [
         (json!({"shadwo": true}), "shadwo"),
+        (json!({"nodeHealth": {"timeout": {"afetr": "5m"}}}), "afetr"),
         (json!({"metrics": {"port": 70000}}), "port"),
         (json!({"apiServer": {"host": "https://api"}}), "host"),
     ] {

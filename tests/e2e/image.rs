@@ -96,7 +96,13 @@ impl Container {
     fn new() -> Self {
         let (root, layers) = (HostRoot::new(), temp_dir());
         unpack(&image(), layers.path());
-        unpack(&layers.path().join("layer.tar"), &root.path("/"));
+        let manifest: Value =
+            serde_json::from_slice(&fs::read(layers.path().join("manifest.json")).unwrap())
+                .unwrap();
+        unpack(
+            &layers.path().join(text(&manifest[0]["Layers"][0])),
+            &root.path("/"),
+        );
         root.write("/config.yaml", CONFIG);
         root.write("/kmsg", "");
         Self {
@@ -189,6 +195,43 @@ fn the_image_holds_the_binary_alone_under_the_manifests_name() {
         run(program("tar").arg("-tf").arg(layer), "").success(),
         "./\n./nodevigil\n"
     );
+}
+
+#[test]
+fn two_binaries_make_one_image_for_two_platforms() {
+    let folder = temp_dir();
+    let (native, other) = (link_statically(), folder.path().join("other"));
+    let mut bytes = fs::read(&native).unwrap();
+    // The ELF header's machine: x86-64 or AArch64.
+    bytes[18] ^= 0x3e ^ 0xb7;
+    fs::write(&other, bytes).unwrap();
+    let mut script = Command::new(repo("scripts/image"));
+    run(
+        script
+            .env("CARGO_TARGET_DIR", folder.path())
+            .args([native, other]),
+        "",
+    )
+    .success();
+    unpack(&folder.path().join("nodevigil-image.tar"), folder.path());
+    let read = |name: &str| {
+        serde_json::from_slice::<Value>(&fs::read(folder.path().join(name)).unwrap()).unwrap()
+    };
+    let blob = |descriptor: &Value| {
+        read(&format!(
+            "blobs/{}",
+            text(&descriptor["digest"]).replace(':', "/")
+        ))
+    };
+    let index = blob(&read("index.json")["manifests"][0]);
+    let mut platforms = [0, 1].map(|at| {
+        let descriptor = &index["manifests"][at];
+        let architecture = blob(&blob(descriptor)["config"])["architecture"].take();
+        assert_eq!(descriptor["platform"]["architecture"], architecture);
+        text(&architecture).to_owned()
+    });
+    platforms.sort();
+    assert_eq!(platforms, ["amd64", "arm64"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use crate::support::{Agent, KernelLog, Node, Value, items, json, text, wait_until};
+use crate::support::{Agent, KernelLog, Node, Value, items, text, wait_until};
 
 const CLEAR: &str = "nodevigil.io/clear";
 const RULES: &str = "\
@@ -354,28 +354,59 @@ fn with_a_prefix_another_detectors_conditions_are_left_alone() {
 }
 
 #[test]
-fn a_condition_that_another_program_keeps_writing_is_yielded_and_the_rest_are_not() {
+fn a_providers_true_stays_and_ours_appears_beside_it_for_gates_restarts_and_clearing() {
     let node = Node::new();
-    let agent = Agent::new(&node, RULES).started();
-    for _ in 0..3 {
-        node.wait_for_condition("FanProblem", "False");
-        node.set_condition("FanProblem", "True");
-    }
-    let event = node.wait_for_event("ConditionYielded");
-    assert!(text(&event["message"]).contains("FanProblem"), "{event}");
+    node.set_condition("FanProblem", "True");
+    let (theirs, alias, taint) = (
+        node.condition("FanProblem"),
+        "nodevigil.io/FanProblem",
+        "example.com/fan",
+    );
+    node.taint(taint);
+    let gate = format!(
+        "gates: [{{name: fan, taint: {{key: {taint}}}, requires: [condition: {{type: FanProblem, status: 'False'}}, condition: {{type: {alias}, status: 'False'}}]}}]"
+    );
+    let mut agent = Agent::new(&node, &format!("{RULES}{gate}")).started();
+    node.wait_for_condition(alias, "False");
+    node.wait_for_no_taint(taint);
+    agent.kmsg.log("fan stopped");
+    let ours = node.wait_for_condition(alias, "True");
 
-    agent.kmsg.log("dimm failed");
-    node.wait_for_condition("DimmProblem", "True");
-    assert_eq!(node.condition("FanProblem")["reason"], "SetByTest");
-    assert!(
-        !node
-            .annotation("nodevigil.io/conditions")
-            .unwrap()
-            .contains("FanProblem")
-    );
-    let mut own = items(&agent.get("/conditions")).into_iter();
+    agent.stop();
+    fs::remove_file(agent.file("state/state.json")).unwrap();
+    agent.start();
+    deliver_all(&agent, &node);
     assert_eq!(
-        own.find(|own| own["type"] == "FanProblem").unwrap()["status"],
-        json!("False")
+        node.condition(alias)["lastTransitionTime"],
+        ours["lastTransitionTime"]
     );
+    node.annotate("nodevigil.io/clear", alias);
+    node.wait_for_condition(alias, "False");
+    assert_eq!(node.condition("FanProblem"), theirs);
+}
+
+#[test]
+fn a_type_is_left_to_a_program_that_starts_to_write_it_also_while_the_agent_is_down() {
+    let node = Node::new();
+    let mut agent = Agent::new(&node, RULES).started();
+    node.wait_for_condition("FanProblem", "False");
+    node.set_condition("FanProblem", "True");
+    node.wait_for_condition("nodevigil.io/FanProblem", "False");
+    let event = node.wait_for_event("ConditionYielded");
+    assert!(
+        text(&event["message"]).contains("nodevigil.io/FanProblem"),
+        "{event}"
+    );
+    agent.stop();
+    node.set_condition("DimmProblem", "True");
+    agent.start();
+    node.wait_for_condition("nodevigil.io/DimmProblem", "False");
+    for kind in ["FanProblem", "DimmProblem"] {
+        let theirs = node.condition(kind);
+        assert!(
+            theirs["status"] == "True" && theirs["reason"] == "SetByTest",
+            "{theirs}"
+        );
+    }
+    assert!(node.condition("nodevigil.io/KernelDeadlock").is_null());
 }

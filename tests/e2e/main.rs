@@ -28,6 +28,7 @@ mod policy;
 mod ports;
 mod released;
 mod reload;
+mod rollout;
 mod stale_state;
 mod stalls;
 mod stuck_pods;

@@ -80,7 +80,25 @@ metadata:
 {{- if .Values.metrics.workloadNames }}
   {{- $_ := set $config "metrics" (merge (dict "workloadNames" true) ($config.metrics | default dict)) }}
 {{- end }}
+{{- if not .Values.privileged }}
+  {{- $log := $config.kernelLog | default dict }}
+  {{- if not $log.path }}{{ $_ := set $config "kernelLog" (merge (dict "journal" true) $log) }}{{ end }}
+{{- end }}
 {{- toYaml $config }}
+{{- end }}
+
+{{/* `affinity`, kept to the nodes that can run the agent. Pods that stay Pending would use up maxUnavailable. */}}
+{{- define "nodevigil.affinity" -}}
+{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- $ours := list
+  (dict "key" "kubernetes.io/arch" "operator" "In" "values" (list "amd64" "arm64"))
+  (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate")) }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $node := $affinity.nodeAffinity | default dict }}
+{{- $terms := (get $node $required | default dict).nodeSelectorTerms | default (list dict) }}
+{{- range $terms }}{{ $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $ours) }}{{ end }}
+{{- $_ := set $node $required (dict "nodeSelectorTerms" $terms) }}
+{{- toYaml (set $affinity "nodeAffinity" $node) }}
 {{- end }}
 
 {{/* The start of a policy for the agent's own requests. Takes `root` and a `suffix`. */}}

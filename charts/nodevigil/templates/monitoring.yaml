@@ -23,7 +23,11 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "nodevigil.metadata" (dict "root" . "labels" .Values.prometheusRule.labels) }}
 spec:
-  {{- .Files.Get "dashboards/alerts.yaml" | nindent 2 }}
+  {{- $rules := .Files.Get "dashboards/alerts.yaml" }}
+  {{- with .Values.prometheusRule.runbookBaseUrl }}
+  {{- $rules = replace "runbook_url: " (printf "runbook_url: %s/" (trimSuffix "/" .)) $rules }}
+  {{- end }}
+  {{- $rules | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboards.enabled }}
 ---

@@ -39,6 +39,13 @@ impl Bench {
         bench
     }
 
+    fn of_monitor(message_too: bool) -> Self {
+        let mut bench = Self::new();
+        bench.desired.of_monitors.insert("Fan".into(), message_too);
+        bench.write(0, 0.0);
+        bench
+    }
+
     fn due(&self, at: u64) -> Option<Duration> {
         (self.writer).due(&self.desired, &self.node, false, seconds(at))
     }
@@ -154,8 +161,68 @@ fn a_condition_with_no_value_yet_stays_as_the_node_has_it() {
 }
 
 #[test]
-fn the_third_overwrite_yields_a_condition_until_the_other_program_is_gone() {
+fn a_type_that_another_program_writes_is_left_to_it_until_it_falls_silent_and_for_good_if_it_returns()
+ {
     let mut bench = Bench::new();
+    let messages = |bench: &Bench| {
+        ["Fan", "nodevigil.io/Fan"].map(|kind| {
+            bench
+                .node
+                .condition(kind)
+                .map_or(String::new(), |it| it.message.clone())
+        })
+    };
+    assert_eq!(bench.rival_writes_fan(60)[0].reason, "ConditionYielded");
+    assert!(bench.is_due(60));
+    bench.write(60, 0.0);
+    assert_eq!(bench.rival_writes_fan(360).len(), 0);
+    bench.write(1000, 0.0);
+    assert_eq!(messages(&bench), ["theirs at 360", "runs"]);
+    assert_eq!(
+        bench.node.annotation(annotation::CONDITIONS),
+        Some("GateAClosed,nodevigil.io/Fan")
+    );
+    bench.write(360 + 11 * 60, 0.0);
+    assert_eq!(messages(&bench), ["runs", ""]);
+    bench.rival_writes_fan(3600);
+    for at in [3600, 99_999] {
+        bench.write(at, 0.0);
+        assert_eq!(messages(&bench), ["theirs at 3600", "runs"]);
+    }
+}
+
+#[test]
+fn another_programs_true_is_never_overwritten_however_old() {
+    let mut bench = Bench::new();
+    bench
+        .node
+        .status
+        .conditions
+        .iter_mut()
+        .find(|it| it.kind == "Fan")
+        .unwrap()
+        .status = Status::True;
+    bench.rival_writes_fan(60);
+    bench.write(999_999, 0.0);
+    let status = |kind| bench.node.condition(kind).unwrap().status;
+    assert_eq!(
+        ["Fan", "nodevigil.io/Fan"].map(status),
+        [Status::True, Status::False]
+    );
+}
+
+#[test]
+fn a_monitor_that_asks_for_it_has_each_new_message_written_at_once() {
+    for message_too in [false, true] {
+        let mut bench = Bench::of_monitor(message_too);
+        bench.desired.problems[0].message = "runs well".into();
+        assert_eq!(bench.is_due(1), message_too);
+    }
+}
+
+#[test]
+fn the_third_overwrite_yields_a_monitors_condition_until_the_other_program_is_gone() {
+    let mut bench = Bench::of_monitor(false);
     for at in [60, 120] {
         assert_eq!(bench.rival_writes_fan(at).len(), 0);
         bench.write(at, 0.0);
@@ -174,8 +241,8 @@ fn the_third_overwrite_yields_a_condition_until_the_other_program_is_gone() {
 }
 
 #[test]
-fn rare_edits_by_a_person_are_undone_and_never_yielded_to() {
-    let mut bench = Bench::new();
+fn rare_edits_of_a_monitors_condition_are_undone_and_never_yielded_to() {
+    let mut bench = Bench::of_monitor(false);
     for hour in 1..=5 {
         assert_eq!(bench.rival_writes_fan(hour * 3600).len(), 0);
         bench.write(hour * 3600, 0.0);

@@ -9,7 +9,9 @@ use crate::{
     model::{
         condition::Status,
         gate::{Need, Requirement, Target},
-        names, quantity,
+        names,
+        node::without_alias,
+        quantity,
         selector::Selector,
     },
 };
@@ -182,9 +184,13 @@ fn read_condition(field: &Field, known: &Known) -> Option<Need> {
     let kind = field.name()?;
     let prefixed = format!("{}{kind}", known.prefix);
     let is_claimed = CLAIMED_TYPES.contains(&kind) || known.users_conditions.contains(kind);
-    let mut names = [Some(kind), is_claimed.then_some(&*prefixed)]
-        .into_iter()
-        .flatten();
+    let mut names = [
+        Some(kind),
+        is_claimed.then_some(&*prefixed),
+        Some(without_alias(kind)),
+    ]
+    .into_iter()
+    .flatten();
     if let Some(own) = names.find(|kind| known.conditions.contains(kind)) {
         return Some(Need::OwnCondition {
             kind: own.to_owned(),

@@ -142,7 +142,9 @@ impl Entry {
         let micros = || value.parse().ok().map(Duration::from_micros);
         match name {
             "MESSAGE" | "msg" => value.clone_into(&mut self.message),
-            "_TRANSPORT" | "SYSLOG_IDENTIFIER" => self.is_another_programs |= value.trim() != "kernel",
+            "_TRANSPORT" | "SYSLOG_IDENTIFIER" => {
+                self.is_another_programs |= value.trim() != "kernel";
+            }
             "__REALTIME_TIMESTAMP" => self.time = micros(),
             // `verbose` has no other time in a field.
             "_SOURCE_MONOTONIC_TIMESTAMP" => self.time = self.time.or_else(micros),

@@ -69,12 +69,8 @@ fn calico_waits_for_kube_proxy_too() {
     opens("calico", |node, agent| {
         ready_pod(node, "calico-system", "k8s-app", "calico-node");
         agent.host.write("/etc/cni/net.d/10-calico.conflist", "{}");
-        wait_for_words(
-            node,
-            "GateNetworkClosed",
-            "waiting for pod k8s-app=kube-proxy",
-        );
-        ready_pod(node, "kube-system", "k8s-app", "kube-proxy");
+        wait_for_words(node, "GateNetworkClosed", "k8s-app=kube-proxy");
+        ready_pod(node, "kube-system", "component", "kube-proxy");
     });
 }
 

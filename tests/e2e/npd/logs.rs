@@ -174,6 +174,53 @@ fn a_restart_keeps_a_condition_and_repeats_no_event_and_the_annotation_clears_it
 }
 
 #[test]
+fn a_monitor_whose_format_fits_no_line_is_unknown_and_strays_are_only_counted() {
+    let good = format!("{} app: up\n", Timestamp::now().strftime("%b %e %T"));
+    let dated = good.replace("app:", "other:");
+    for (message, lines, cause) in [
+        (
+            "app: (.*)",
+            "2026-02-11T08:15:42+00:00 app: pump stopped\n".repeat(50),
+            "the timestamp does not fit",
+        ),
+        ("app: (.*)", dated.repeat(50), "the message pattern"),
+        (
+            "app: (.*)",
+            good.clone() + &"  at main.go:7\n".repeat(25) + &dated.repeat(25),
+            "",
+        ),
+        (
+            "pump stopped",
+            "?\n".repeat(5) + &dated + &("?\n".repeat(9) + &dated).repeat(5),
+            "",
+        ),
+    ] {
+        let agent = Agent::detector(None).env("TZ", "UTC");
+        let path = agent.file("app.log");
+        fs::write(&path, &lines).unwrap();
+        let config = json!({
+            "plugin": "filelog", "logPath": path, "lookback": "5m",
+            "conditions": [condition("Broken")], "rules": [permanent("Broken", "Stopped", "pump stopped")],
+            "pluginConfig": {"timestamp": "^.{15}", "timestampFormat": "Jan _2 15:04:05", "message": message},
+        });
+        let agent = agent.monitor("system-log", &config).started();
+        agent.wait_for_metric("nodevigil_log_lines_dropped_total", 50);
+        let status = || agent.get("/conditions")[0]["status"].clone();
+        if !cause.is_empty() {
+            wait_until("Unknown", || status() == "Unknown");
+            assert!(agent.get("/status").to_string().contains(cause));
+            fs::File::options()
+                .append(true)
+                .open(&path)
+                .unwrap()
+                .write_all(good.as_bytes())
+                .unwrap();
+        }
+        wait_until("False", || status() == "False");
+    }
+}
+
+#[test]
 fn a_log_file_is_dated_and_followed_through_truncation_and_rotation() {
     let agent = Agent::detector(None).env("TZ", "UTC");
     let path = agent.file("app.log");
