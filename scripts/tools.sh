@@ -118,6 +118,14 @@ need_helm() {
   need_from_conda helm kubernetes-helm
 }
 
+# Its rollback differs from that of Helm 4.
+need_helm_3() {
+  have helm-3 && return
+  conda_install helm-3 "Put Helm 3 on the PATH as helm-3" kubernetes-helm=3
+  mkdir -p "$tools/bin"
+  ln -sf "$tools/helm-3/bin/helm" "$tools/bin/helm-3"
+}
+
 # Debian builds its Prometheus without Kubernetes discovery, which our scrape config needs.
 need_prometheus() {
   have prometheus && grep -q kubernetes_sd_configs "$(command -v prometheus)" && return
@@ -130,6 +138,7 @@ need_test_tools() {
   need_control_plane
   [[ -x ${KUBEBUILDER_ASSETS:-}/kube-controller-manager ]] || need_from_conda kube-controller-manager kubernetes-server=1.34
   need_helm
+  need_helm_3
   need_from_conda shellcheck shellcheck
   need_prometheus
   need_from_conda faketime libfaketime

@@ -31,12 +31,14 @@ impl Problems {
     /// For [`crate::model::node::DesiredConditions::of_monitors`].
     pub fn of_monitors(&self) -> BTreeMap<String, bool> {
         let of_monitor = |kind: &String| {
-            let mut countings = self.rules_on(kind).map(|state| state.rule.counting);
-            let message_too = countings.find_map(|counting| match counting {
-                Counting::OnChange { message_too } => Some(message_too),
-                _ => None,
-            });
-            Some((kind.clone(), message_too?))
+            let rules = self.rules_on(kind).map(|state| &state.rule);
+            let mut rules = rules
+                .filter(|rule| rule.detector.starts_with("npd/"))
+                .peekable();
+            rules.peek()?;
+            let message_too =
+                rules.any(|rule| rule.counting == Counting::OnChange { message_too: true });
+            Some((kind.clone(), message_too))
         };
         self.by_kind.keys().filter_map(of_monitor).collect()
     }

@@ -3,7 +3,8 @@
 use std::{fs, os::unix::fs::symlink, process::Command};
 
 use crate::support::{
-    Cluster, Outcome, Value, items, json, nodevigil, program, repo, run, temp_dir, text,
+    Cluster, Outcome, Value, example_configs, items, json, nodevigil, program, repo, run, temp_dir,
+    text,
 };
 
 const DASHBOARDS: [&str; 2] = ["fleet.json", "node.json"];
@@ -353,9 +354,7 @@ fn by_the_configs_schema_helm_takes_every_key_and_example_and_names_a_mistake() 
             format!("config:\n  {}", config.replace('\n', "\n  ")),
         )
     };
-    let examples = fs::read_dir(repo("examples"))
-        .unwrap()
-        .map(|file| file.unwrap().path());
+    let examples = example_configs().into_iter();
     for file in examples.chain([repo("tests/data/released/4668e2e/every-key.yaml")]) {
         check(&fs::read_to_string(file).unwrap()).success();
     }

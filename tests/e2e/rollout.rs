@@ -1,24 +1,14 @@
 //! Upgrades by Helm, with the DaemonSet's real controller. The test plays the kubelets.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use crate::support::{
-    Agent, Cluster, Node, Outcome, Process, Value, http, json, program, repo, run, temp_dir, text,
-    wait_for, wait_until,
+    Agent, Cluster, Node, Process, Value, http, json, program, repo, run, temp_dir, text, wait_for,
+    wait_until,
 };
 
 const NODES: usize = 3;
 const PODS: &str = "/api/v1/namespaces/trial/pods";
-
-fn helm(cluster: &Cluster, words: &str, values: &Value) -> Outcome {
-    let mut helm = program("helm");
-    helm.env("KUBECONFIG", cluster.kubeconfig())
-        .current_dir(repo(""));
-    run(
-        helm.arg("--namespace=trial").args(words.split(' ')),
-        values.to_string(),
-    )
-}
 
 fn config_map(pod: &Value) -> String {
     text(&pod["spec"]["volumes"][0]["configMap"]["name"]).to_owned()
@@ -51,7 +41,16 @@ fn run_pod(cluster: &Cluster, agent: &mut Agent, pod: &Value) -> bool {
 
 #[test]
 fn a_bad_config_stops_at_its_first_node_with_the_old_pods_intact_and_is_rolled_back() {
-    let (cluster, folder): (Arc<Cluster>, _) = (Cluster::private(), temp_dir());
+    roll_out_with("helm");
+}
+
+#[test]
+fn helm_3_rolls_a_bad_config_back_too() {
+    roll_out_with("helm-3");
+}
+
+fn roll_out_with(helm: &str) {
+    let (cluster, folder) = (Cluster::private(), temp_dir());
     for _ in 0..NODES {
         let node = Node::in_cluster(&cluster);
         node.label("kubernetes.io/os", "linux");
@@ -71,9 +70,17 @@ fn a_bad_config_stops_at_its_first_node_with_the_old_pods_intact_and_is_rolled_b
         manager.arg("--kubeconfig").arg(cluster.kubeconfig()),
         &folder.path().join("log"),
     );
+    let helm = |words: &str, values: &Value| {
+        let mut helm = program(helm);
+        helm.env("KUBECONFIG", cluster.kubeconfig())
+            .current_dir(repo(""));
+        run(
+            helm.arg("--namespace=trial").args(words.split(' ')),
+            values.to_string(),
+        )
+    };
     let upgrade = |config: Value| {
         helm(
-            &cluster,
             "upgrade --install trial charts/nodevigil --create-namespace --values=-",
             &json!({"config": config}),
         )
@@ -129,11 +136,16 @@ fn a_bad_config_stops_at_its_first_node_with_the_old_pods_intact_and_is_rolled_b
         .api
         .get(&format!("/api/v1/namespaces/trial/configmaps/{good}"));
 
-    helm(&cluster, "rollback trial", &json!({})).success();
+    helm("rollback trial", &json!({})).success();
     let pod = new_pod();
     assert!(config_map(&pod) == good && run_pod(&cluster, &mut agent, &pod));
     wait_until("all to be available", || {
         status()["status"]["numberAvailable"] == NODES
     });
     assert_eq!(names().intersection(&old_pods).count(), NODES - 1);
+    helm("uninstall trial", &json!({})).success();
+    assert_eq!(
+        cluster.api.list("/api/v1/namespaces/trial/configmaps"),
+        [Value::Null; 0]
+    );
 }

@@ -119,3 +119,12 @@ pub fn items(array: &Value) -> Vec<Value> {
 pub fn text(string: &Value) -> &str {
     string.as_str().unwrap_or_default()
 }
+
+pub fn example_configs() -> Vec<PathBuf> {
+    let files = std::fs::read_dir(repo("examples"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    files
+        .filter(|path| path.extension().is_some_and(|it| it == "yaml"))
+        .collect()
+}

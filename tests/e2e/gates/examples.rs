@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{register_drivers, wait_for_words};
-use crate::support::{Agent, Node, json, nodevigil, repo, run, wait_until};
+use crate::support::{Agent, Node, example_configs, json, nodevigil, repo, run, wait_until};
 
 fn example(name: &str) -> String {
     fs::read_to_string(repo(&format!("examples/{name}.yaml"))).unwrap()
@@ -34,16 +34,10 @@ fn ready_pod(node: &Node, namespace: &str, label: &str, name: &str) {
 
 #[test]
 fn every_example_is_valid() {
-    let files: Vec<_> = fs::read_dir(repo("examples")).unwrap().collect();
+    let files = example_configs();
     assert!(files.len() >= 7);
     for file in files {
-        run(
-            nodevigil()
-                .args(["validate", "--config"])
-                .arg(file.unwrap().path()),
-            "",
-        )
-        .success();
+        run(nodevigil().args(["validate", "--config"]).arg(file), "").success();
     }
 }
 
