@@ -206,7 +206,7 @@ impl Shared {
     /// Like the kubelet, it takes the host name in lower case.
     fn node_name(&self) -> Result<String> {
         let host_name = || {
-            sysinfo::System::host_name()
+            crate::host::host_name()
                 .ok()
                 .map(|name| name.to_lowercase())
         };

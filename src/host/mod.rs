@@ -271,6 +271,10 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&read_bytes(path, limit)?).into_owned())
 }
 
+pub fn host_name() -> io::Result<String> {
+    Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
+}
+
 pub fn now() -> Now {
     Now {
         wall: Timestamp::now(),

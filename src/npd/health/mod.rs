@@ -151,7 +151,7 @@ fn logged_too_much(flags: &Flags, unit: &Unit) -> Result<Option<String>> {
     };
     let (now, filter) = (host::now(), JournalFilter::Unit(unit.name.clone()));
     let mut journal = Reader::open(&Host::new("/"), None, &filter, Some(now.ago(span)))?;
-    let machine = sysinfo::System::host_name()?;
+    let machine = host::host_name()?;
     let mut counts = vec![0; flags.log_pattern.len()];
     while let Some(entry) = journal.next_entry()?.filter(|entry| entry.wall <= now.wall) {
         // Patterns were written for what journalctl prints.

@@ -3,15 +3,22 @@
 use std::path::Path;
 
 use anyhow::Result;
-use sysinfo::System;
+use nix::sys::utsname::uname;
 
 use super::{Places, Sample, read};
 use crate::host::Host;
 
 pub fn uptime(sample: &mut Sample, places: &Places) -> Result<()> {
-    let (kernel, os) = (System::kernel_version()?, os_version(places));
+    let (kernel, os) = (
+        uname()?.release().to_string_lossy().into_owned(),
+        os_version(places),
+    );
     let labels = [("kernel_version", &*kernel), ("os_version", &*os)];
-    sample.add("host/uptime", &labels, System::uptime()? as f64);
+    sample.add(
+        "host/uptime",
+        &labels,
+        crate::host::time_since_boot().as_secs() as f64,
+    );
     Ok(())
 }
 
