@@ -43,7 +43,7 @@ check_unprivileged() {
   [[ $(on_node "! busybox wget -qO- http://127.0.0.1:20266/readyz") == *503* ]] || flunk "it is ready on its last good config"
   release rollback nodevigil
   kubectl rollout status daemonset/nodevigil --namespace=nodevigil --timeout="${timeout}s" >>"$run/apply.log"
-  release uninstall nodevigil
+  release uninstall nodevigil --cascade foreground --wait --timeout "${timeout}s"
   forget_agent
 }
 

@@ -6,7 +6,7 @@ use std::{
     net::TcpListener,
     process::Command,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use crate::{
@@ -23,6 +23,7 @@ pub const FLOOD: usize = 200_000;
 pub const STORM: u32 = 20_000;
 /// Two rounds of the slowest check.
 const REST: Duration = Duration::from_mins(4);
+const BUSY: Duration = Duration::from_mins(1);
 
 pub fn run() {
     under_load();
@@ -129,6 +130,18 @@ fn on_a_full_node() {
         seconds / REST.as_secs_f64() * 100.0
     );
     memory::report("The same node", &agent, 110);
+    let seconds = Gauge::of(agent.process()).cpu_during(|| {
+        let began = Instant::now();
+        for batch in 1..=600 {
+            memory::write_journal(&agent.host, 10);
+            thread::sleep((BUSY / 600 * batch).saturating_sub(began.elapsed()));
+        }
+    });
+    println!(
+        "{:<46} {:5.3}% of a core",
+        "The same, with 100 journal entries a second",
+        seconds / BUSY.as_secs_f64() * 100.0
+    );
     for condition in items(&agent.get("/conditions"))
         .iter()
         .filter(|it| it["status"] == "Unknown")
