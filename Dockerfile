@@ -16,6 +16,7 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY tools tools
 COPY src src
+COPY docs/detections.md docs/
 RUN triple=$(cat /cpu)-unknown-linux-gnu \
     && cargo rustc --locked --release --target "$triple" --bin nodevigil -- -C target-feature=+crt-static \
     && cp "target/$triple/release/nodevigil" /nodevigil

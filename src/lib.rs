@@ -9,6 +9,7 @@ mod cli;
 mod cluster;
 mod config;
 mod gates;
+mod history;
 mod host;
 #[cfg(feature = "internals")]
 #[doc(hidden)]

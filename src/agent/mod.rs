@@ -2,7 +2,6 @@
 
 mod detectors;
 mod state_file;
-mod state_folder;
 
 use std::{future::pending, path::PathBuf, sync::Arc, time::Duration};
 
@@ -19,7 +18,7 @@ use self::{
 };
 use crate::{
     cluster::{Api, Cluster, Reporting},
-    config,
+    config, history,
     host::{self, Host, detached::Detached, wait::StopHandle},
     model::{
         input::{Input, Inputs},
@@ -30,13 +29,15 @@ use crate::{
     npd::stats,
     plan::Loader,
     serve::{self, Port, Query, Surroundings},
-    state::{RunContext, State},
+    state::{NewBoot, RunContext, State},
 };
 
 /// Together under the five seconds that a stop may take.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 const SAVE_TIMEOUT: Duration = Duration::from_secs(1);
 const MACHINE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A long boot's journal is large, and a node that has just booted is busy.
+const LAST_BOOT_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// All that the agent needs, checked already.
 pub struct Launch {
@@ -70,6 +71,8 @@ impl Reach {
 
 struct Agent {
     state: State,
+    host: Host,
+    history: Arc<history::Store>,
     tasks: JoinSet<()>,
     /// Absent once the agent is stopping.
     detectors: Option<Detectors>,
@@ -92,14 +95,15 @@ pub async fn run(launch: Launch) -> Result<()> {
         state_dir,
         cluster,
         ports,
-        mut hang_up,
+        hang_up,
     } = launch;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    let (inputs, mut inbox) = mpsc::channel(16);
-    let (queries, mut asked) = mpsc::channel::<Query>(8);
+    let signals = Signals {
+        hang_up,
+        terminate: signal(SignalKind::terminate())?,
+        interrupt: signal(SignalKind::interrupt())?,
+    };
+    let (inputs, inbox) = mpsc::channel(16);
+    let (queries, asked) = mpsc::channel::<Query>(8);
     let mut tasks = JoinSet::new();
     let unopened_ports = Arc::new(());
     for port in ports {
@@ -114,9 +118,11 @@ pub async fn run(launch: Launch) -> Result<()> {
     let sends_events = reporting.is_some_and(|reporting| reporting.events);
     let is_shadow = reach.reads && !reach.taints;
     let ((folder, stored), boot) = tokio::join!(state_file::load(state_dir), boot_of(&host));
+    let history = Arc::new(history::Store::new(&folder.path, &node_name, &boot));
+    let recalled = state_file::recall(history.clone(), &folder).await;
     let context = RunContext {
         node_name: node_name.clone(),
-        boot,
+        boot: boot.clone(),
         reads_cluster: reach.reads,
         sends_events,
     };
@@ -130,24 +136,50 @@ pub async fn run(launch: Launch) -> Result<()> {
             &mut tasks,
         )
     });
-    let (state, config_watch) = first_state(loader, stored, context, reach, &inputs)?;
+    let (mut state, config_watch) = first_state(loader, stored, context, reach, &inputs)?;
+    if let Some(new) = state.keep_history(recalled, host::now()) {
+        tokio::spawn(look_at_last_boot(host.clone(), new, boot, inputs.clone()));
+    }
     for mark in &state.seen_this_boot {
         host.note_seen(mark);
     }
-    let mut agent = Agent {
+    let agent = Agent {
         state,
         unopened_ports,
         samples: stats
             .into_iter()
             .map(|settings| stats::start(settings, &host, &mut tasks))
             .collect(),
-        detectors: Some(Detectors::new(host, &node_name, inputs.clone())?),
-        saver: Saver::start(folder, is_shadow)?,
+        detectors: Some(Detectors::new(host.clone(), &node_name, inputs.clone())?),
+        saver: Saver::start(folder, history.clone(), is_shadow)?,
+        history,
+        host,
         retry_at: None,
         tasks,
         cluster,
     };
 
+    run_until_stopped(agent, inbox, asked, signals, config_watch).await
+}
+
+/// Those that reload the config, and the two that stop the agent.
+struct Signals {
+    hang_up: Signal,
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+async fn run_until_stopped(
+    mut agent: Agent,
+    mut inbox: mpsc::Receiver<Input>,
+    mut asked: mpsc::Receiver<Query>,
+    Signals {
+        mut hang_up,
+        mut terminate,
+        mut interrupt,
+    }: Signals,
+    config_watch: Option<StopHandle>,
+) -> Result<()> {
     let mut stop_by = None;
     let mut input = Input::Tick;
     loop {
@@ -186,8 +218,13 @@ impl Agent {
     /// Moves the state on, and hands the edges what it now wants of them.
     fn step(&mut self, input: Input) {
         let now = host::now();
+        if self.state.wants_vitals(&input, now) {
+            (self.state).take_vitals(host::vitals::read(&self.host, now.wall), now);
+        }
         self.state.step(input, now);
-        if let Some(saved) = self.state.take_save(now) {
+        let saved = self.state.take_save(now);
+        self.saver.record(self.state.take_history(saved.is_some()));
+        if let Some(saved) = saved {
             self.saver.save(saved);
         }
         self.saver
@@ -209,13 +246,17 @@ impl Agent {
         self.retry_at = started.err().map(|_| now.uptime + Duration::from_secs(1));
     }
 
-    fn answer(&self, query: Query) {
+    fn answer(&mut self, query: Query) {
+        if query.is_for_history() {
+            self.saver.record(self.state.take_history(true));
+        }
         query.answer(
             &self.state,
             &Surroundings {
                 api: self.cluster.as_ref().map(Cluster::api),
                 has_all_ports: Arc::strong_count(&self.unopened_ports) == 1,
                 samples: &self.samples,
+                history: &self.history,
             },
             host::now(),
         );
@@ -242,6 +283,15 @@ async fn boot_of(host: &Host) -> Boot {
         machine: machine.unwrap_or_default(),
         ..host.boot()
     }
+}
+
+/// A disk that does not answer tells nothing, and the reboot is told all the same.
+async fn look_at_last_boot(host: Host, new: NewBoot, boot: Boot, inputs: Inputs) {
+    let look = move || history::reboot::look(&host, new.earlier_id.as_deref(), &boot);
+    let found = Detached::default().run(LAST_BOOT_TIMEOUT, look).await;
+    let _ = inputs
+        .send(Input::LastBoot(found.unwrap_or_default().into()))
+        .await;
 }
 
 /// Waits for a task to end that nobody has stopped, which would leave the agent unable to detect or to report.

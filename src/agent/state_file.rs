@@ -1,4 +1,4 @@
-//! Reads and writes the state folder: the saved state, and the last good config.
+//! Reads and writes the state folder: the saved state, the last good config and the history.
 //!
 //! They hold log lines and a URL's headers, so only the agent's user may read them.
 
@@ -18,9 +18,13 @@ use std::{
 use nix::unistd::Uid;
 use tokio::sync::oneshot;
 
-use super::state_folder::{PRIVATE, StateFolder, is_taken};
 use crate::{
-    host::{self, detached::Detached},
+    history::{self, Line, Recalled},
+    host::{
+        self,
+        detached::Detached,
+        state_folder::{PRIVATE, StateFolder, is_taken},
+    },
     problems::Saved,
 };
 
@@ -67,7 +71,22 @@ pub async fn load(path: PathBuf) -> (StateFolder, Stored) {
     outcome.flatten().unwrap_or_else(|error| {
         let folder = path.display();
         tracing::warn!("cannot read the state in {folder}, and starts without it: {error}");
-        (StateFolder::new(path), Stored::default())
+        let mut folder = StateFolder::new(path);
+        folder.is_out_of_reach = true;
+        (folder, Stored::default())
+    })
+}
+
+/// After [`load`]. The history of a folder that another agent has is not ours to go on with.
+pub async fn recall(history: Arc<history::Store>, folder: &StateFolder) -> Recalled {
+    if folder.is_out_of_reach {
+        return Recalled::default();
+    }
+    let read = Detached::default().run(LOAD_TIMEOUT, move || history.recall(host::now()));
+    read.await.flatten().unwrap_or_else(|error| {
+        let folder = folder.path.display();
+        tracing::warn!("cannot read the history in {folder}, and starts without it: {error}");
+        Recalled::default()
     })
 }
 
@@ -105,6 +124,7 @@ fn read(folder: &Path) -> Option<Saved> {
 /// Writes on a thread of its own, since the disk may be the very thing that hangs.
 pub struct Saver {
     latest: Arc<Mutex<Snapshot>>,
+    history: Arc<history::Store>,
     changed: SyncSender<()>,
     ended: oneshot::Receiver<()>,
 }
@@ -118,17 +138,22 @@ struct Snapshot {
 
 impl Saver {
     /// A shadow never takes over a folder that it has not had from the start.
-    pub fn start(mut folder: StateFolder, is_shadow: bool) -> io::Result<Self> {
+    pub fn start(
+        mut folder: StateFolder,
+        history: Arc<history::Store>,
+        is_shadow: bool,
+    ) -> io::Result<Self> {
+        let mut writer = history::Writer::new(history.clone(), host::now());
         let (latest, (changed, changes)) =
             (Arc::<Mutex<Snapshot>>::default(), mpsc::sync_channel(1));
         let ((end, ended), snapshots) = (oneshot::channel(), latest.clone());
         let save = move || {
-            let (mut outcome, mut kept) = (Ok(()), Arc::default());
+            let (mut outcome, mut kept) = (Ok(()), Snapshot::default());
             let mut retry = Duration::MAX;
             while changes.recv_timeout(retry) != Err(RecvTimeoutError::Disconnected) {
                 let snapshot = host::lock(&snapshots).clone();
                 let had_failed = outcome.is_err();
-                outcome = write(&mut folder, &snapshot, &mut kept);
+                outcome = write(&mut folder, &mut writer, snapshot, &mut kept);
                 retry = outcome.as_ref().map_or(SAVE_RETRY, |()| Duration::MAX);
                 if let (Err(error), false) = (&outcome, had_failed) {
                     let folder = folder.path.display();
@@ -151,6 +176,7 @@ impl Saver {
         thread::Builder::new().name("state".into()).spawn(save)?;
         Ok(Self {
             latest,
+            history,
             changed,
             ended,
         })
@@ -159,6 +185,13 @@ impl Saver {
     pub fn save(&self, saved: Saved) {
         host::lock(&self.latest).saved = Some(saved.into());
         let _ = self.changed.try_send(());
+    }
+
+    pub fn record(&self, lines: Vec<Line>) {
+        if !lines.is_empty() {
+            self.history.add(lines);
+            let _ = self.changed.try_send(());
+        }
     }
 
     /// Keeps the text of the config in use, for a start that finds the file refused.
@@ -178,15 +211,23 @@ impl Saver {
     }
 }
 
-/// `kept` is the config that was written last.
-fn write(folder: &mut StateFolder, snapshot: &Snapshot, kept: &mut Arc<str>) -> io::Result<()> {
+/// `kept` is what was written last. The history goes first, so that no cursor passes an incident that it lacks.
+fn write(
+    folder: &mut StateFolder,
+    history: &mut history::Writer,
+    snapshot: Snapshot,
+    kept: &mut Snapshot,
+) -> io::Result<()> {
     folder.hold()?;
-    if let Some(saved) = &snapshot.saved {
-        folder.replace(NAME, |file| Ok(serde_json::to_writer(file, saved)?))?;
+    let recorded = history.flush(folder, host::now());
+    let is_kept = |saved: &Arc<Saved>| kept.saved.as_ref().is_some_and(|it| Arc::ptr_eq(it, saved));
+    if let Some(saved) = snapshot.saved.filter(|saved| !is_kept(saved)) {
+        folder.replace(NAME, |file| Ok(serde_json::to_writer(file, &saved)?))?;
+        kept.saved = Some(saved);
     }
-    if !snapshot.config.is_empty() && snapshot.config != *kept {
+    if !snapshot.config.is_empty() && snapshot.config != kept.config {
         folder.replace(CONFIG, |file| file.write_all(snapshot.config.as_bytes()))?;
-        *kept = snapshot.config.clone();
+        kept.config = snapshot.config;
     }
-    Ok(())
+    recorded
 }

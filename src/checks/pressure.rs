@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use nix::libc::EOPNOTSUPP;
-use procfs::{FromRead, Meminfo};
 
 use super::{
     context::CheckContext,
     spec::{Check, CheckResult, CheckSpec, Reason, percent},
 };
 use crate::{
-    host::{is_absent, kubelet},
+    host::{is_absent, kubelet, vitals},
     model::{
         builtin_conditions::RESOURCE_EXHAUSTED,
         finding::{Attribution, Finding, Verdict},
@@ -105,21 +104,13 @@ fn is_turned_off(cx: &CheckContext, path: &str) -> bool {
 
 /// The lower of the 5-minute and the 1-minute average: it has lasted, and it still goes on.
 fn sustained_stall(text: &str) -> Option<f64> {
-    // procfs panics on a line that ends with its first word.
-    let is_whole = text.lines().all(|line| line.contains(' '));
-    let (_some, full) = is_whole
-        .then(|| procfs::get_pressure(text.as_bytes()))?
-        .ok()?;
+    let (_some, full) = vitals::parse_pressure(text)?;
     // The kernel prints two decimals, which the wider type would blur.
     Some((f64::from(full.avg60.min(full.avg300)) * 100.0).round() / 100.0)
 }
 
 fn memory_shortage(cx: &CheckContext) -> Shortage {
-    let memory = cx.parse("/proc/meminfo", |text| {
-        let memory = Meminfo::from_read(text.as_bytes()).ok()?;
-        Some((memory.mem_available?, memory.mem_total))
-    });
-    let Ok((available, total)) = memory else {
+    let Ok((available, total)) = cx.parse("/proc/meminfo", vitals::parse_memory) else {
         return (false, "/proc/meminfo cannot be read".to_owned());
     };
     let is_short = percent(available, total) < MEMORY_SHORT_PERCENT;

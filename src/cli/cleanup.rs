@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        self, Access,
+        self,
         marks::{self, MarkedNode},
         nodes::{self, Slots},
     },
@@ -83,9 +83,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         flags.namespace
     );
     let gates = shared.plan()?.gates;
-    let api = Access::for_operator(shared.kubeconfig.clone())?
-        .connect(&shared.host()?)
-        .await?;
+    let api = shared.operators_api().await?;
     let mut report = Report {
         table: (!flags.format.is_json()).then(|| Table::new(["NODE", "ACTION", "KIND", "NAME"])),
         done: if flags.dry_run {

@@ -11,7 +11,7 @@ use super::{
     output::{self, BAD, Format, GOOD, Table, UNSURE, counted},
 };
 use crate::{
-    cluster::{Access, nodes},
+    cluster::nodes,
     model::{
         condition::Status,
         node::{DEFAULT_HEARTBEAT, Node, NodeCondition, annotation},
@@ -24,25 +24,23 @@ const SHORTEST_SILENCE: Duration = Duration::from_mins(1);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report<'a> {
+pub struct Report<'a> {
     node: &'a str,
-    agent: Agent,
-    last_heartbeat: Option<Timestamp>,
-    conditions: Vec<&'a NodeCondition>,
+    pub agent: Agent,
+    pub last_heartbeat: Option<Timestamp>,
+    pub conditions: Vec<&'a NodeCondition>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Agent {
+pub enum Agent {
     Alive,
     Silent,
     Absent,
 }
 
 pub async fn status(shared: &Shared, name: Option<&str>, format: &Format) -> Result<Outcome> {
-    let api = Access::for_operator(shared.kubeconfig.clone())?
-        .connect(&shared.host()?)
-        .await?;
+    let api = shared.operators_api().await?;
     let mut nodes = Vec::new();
     for node in nodes::read_nodes(&api, name, nodes::decode_node).await? {
         match node {
@@ -77,7 +75,7 @@ pub async fn status(shared: &Shared, name: Option<&str>, format: &Format) -> Res
     Ok(Outcome::Fine)
 }
 
-fn state_of(condition: &NodeCondition) -> &'static str {
+pub fn state_of(condition: &NodeCondition) -> &'static str {
     match (condition.status, crate::gates::is_gate_condition(condition)) {
         (Status::True, true) => "closed",
         (Status::True, false) => "sick",
@@ -88,7 +86,7 @@ fn state_of(condition: &NodeCondition) -> &'static str {
 }
 
 impl<'a> Report<'a> {
-    fn of(node: &'a Node, now: Timestamp) -> Self {
+    pub fn of(node: &'a Node, now: Timestamp) -> Self {
         let conditions: Vec<_> = node
             .own_types()
             .iter()

@@ -14,6 +14,7 @@ use crate::{
 };
 
 const DETECTOR: &str = "node-problem-detector";
+const KUBECTL_PLUGIN: &str = "kubectl-nodevigil";
 
 pub(super) enum Program {
     Nodevigil(Box<Cli>),
@@ -34,6 +35,16 @@ pub(super) fn read() -> Program {
 }
 
 fn read_own(mut words: Vec<OsString>) -> Cli {
+    let program = words.first().and_then(|path| Path::new(path).file_stem());
+    if program.is_some_and(|program| program == KUBECTL_PLUGIN) {
+        // With no command it gives its help, and starts no agent on a laptop.
+        let command = Cli::command()
+            .bin_name("kubectl nodevigil")
+            .subcommand_required(true)
+            .arg_required_else_help(true);
+        return try_parse(obeyed::with_fitting_help(command), words)
+            .unwrap_or_else(|error| error.exit());
+    }
     if is_called(DETECTOR, &mut words) {
         return as_detector(words);
     }

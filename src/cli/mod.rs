@@ -2,16 +2,20 @@
 
 mod check;
 mod cleanup;
+mod explain;
 mod fleet;
+mod history;
 mod invocation;
 mod legibility;
 mod logging;
 mod obeyed;
 mod output;
+mod remote;
 mod replay;
 mod run;
 mod status;
 mod validate;
+mod why;
 
 use std::{ffi::OsString, io, net::IpAddr, path::PathBuf, process::ExitCode};
 
@@ -20,6 +24,7 @@ use clap::{Args, Parser, Subcommand};
 
 use self::invocation::Program;
 use crate::{
+    cluster::{Access, Api},
     host::Host,
     model::{integer, plan::Plan, text::one_line},
     npd::{
@@ -51,6 +56,12 @@ struct Cli {
 enum Command {
     /// Run the agent. This is the default
     Run,
+    /// Say what is wrong with a node, whether it has happened before, and what to do
+    Why(why::Flags),
+    /// List a node's incidents, over restarts and reboots
+    History(history::Flags),
+    /// Say what a reason means, how it clears and what to do
+    Explain(explain::Flags),
     /// Look at this machine once: host checks, the kernel log since boot, and manifests
     Check(check::Flags),
     /// Run the rules over a saved log
@@ -80,6 +91,9 @@ struct Shared {
     /// How to reach the cluster [default: the pod's service account]
     #[arg(long, global = true, env = "KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<OsString>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
     /// Where the node's root filesystem is [default: /]
     #[arg(long, global = true, value_name = "DIR")]
     host_root: Option<PathBuf>,
@@ -134,6 +148,9 @@ fn run_command(cli: Cli) -> ExitCode {
     } = cli;
     let outcome = match command {
         None | Some(Command::Run) => block_on(run::run(&shared, run, &exporter)),
+        Some(Command::Why(flags)) => block_on(why::run(&shared, &flags)),
+        Some(Command::History(flags)) => block_on(history::run(&shared, &flags)),
+        Some(Command::Explain(flags)) => explain::run(&flags),
         Some(Command::Check(flags)) => block_on(check::run(&shared, &flags)),
         Some(Command::Replay(flags)) => replay::run(&shared, &flags),
         Some(Command::Validate(flags)) => validate::run(&shared, &flags),
@@ -194,6 +211,11 @@ impl Shared {
             root.display()
         );
         Ok(Host::new(root))
+    }
+
+    async fn operators_api(&self) -> Result<Api> {
+        let access = Access::for_operator(self.kubeconfig.clone(), self.context.clone())?;
+        access.connect(&self.host()?).await
     }
 
     fn given_node_name(&self) -> Option<&str> {

@@ -14,14 +14,19 @@ const RULES: [&str; 6] = [
 
 fn obeys(command: &str, flag: &Arg) -> bool {
     let flag = flag.get_long().unwrap_or_default();
-    let own: &[&str] = match command {
-        "check" | "validate" => &["host-root", "node-name"],
-        "replay" => &["host-root"],
-        "status" => &["host-root", "kubeconfig", "address", "port"],
-        "cleanup" => &["host-root", "node-name", "kubeconfig"],
+    let (own, takes_rules): (&[&str], _) = match command {
+        "check" | "validate" => (&["host-root", "node-name"], true),
+        "replay" => (&["host-root"], true),
+        "cleanup" => (&["host-root", "node-name", "kubeconfig", "context"], true),
+        "status" | "history" => (
+            &["host-root", "kubeconfig", "context", "address", "port"],
+            false,
+        ),
+        "why" => (&["kubeconfig", "context", "port"], false),
+        "explain" => (&[], false),
         _ => return true,
     };
-    own.contains(&flag) || (RULES.contains(&flag) && command != "status")
+    own.contains(&flag) || (takes_rules && RULES.contains(&flag))
 }
 
 /// Names the first flag on the command line that its command would ignore.
@@ -39,9 +44,13 @@ pub fn refusal(top: &Command, matches: &ArgMatches) -> Option<String> {
         let name = flag.get_long()?;
         let advice = match (command, name) {
             ("status", "address" | "port") if asks_the_cluster => " with --node or --all-nodes",
-            ("status", "kubeconfig") if !asks_the_cluster => " without --node or --all-nodes",
+            ("status", "kubeconfig" | "context") if !asks_the_cluster => {
+                " without --node or --all-nodes"
+            }
+            ("history", "address") if asks_the_cluster => " with --node",
+            ("history", "kubeconfig" | "context") if !asks_the_cluster => " without --node",
             _ if obeys(command, flag) => return None,
-            ("status", "node-name") => ": give --node",
+            ("status" | "history", "node-name") => ": give --node",
             ("cleanup", "shadow") => ": give --dry-run",
             ("status" | "cleanup", "apiserver-override") => {
                 ", which only the agent takes: give --kubeconfig"

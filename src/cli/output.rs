@@ -11,7 +11,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::{condition::Status, event::Incident, text::one_line, time::show_duration};
+use crate::model::{
+    condition::Status,
+    event::Incident,
+    text::one_line,
+    time::{parse_duration, show_duration},
+};
 
 /// A table holds no more rows than this, so endless input takes no more memory.
 const PAGE: usize = 500;
@@ -68,8 +73,31 @@ pub fn age(time: Timestamp) -> String {
     roughly(seconds.max(1).unsigned_abs())
 }
 
+/// Such as `2027-01-31 03:14:09`, in UTC.
+pub fn date(time: Timestamp) -> String {
+    format!("{time:.0}").trim_end_matches('Z').replace('T', " ")
+}
+
+/// Reads a time, a date, or a span before now, such as `90m` or `7d`.
+pub fn moment(text: &str) -> Result<Timestamp, String> {
+    let (days, rest) = text.split_once('d').unwrap_or(("0", text));
+    let rest = if rest.is_empty() && !text.is_empty() {
+        Some(Duration::ZERO)
+    } else {
+        parse_duration(rest)
+    };
+    let span = (days.parse::<u16>().ok().zip(rest))
+        .map(|(days, rest)| Duration::from_hours(24) * days.into() + rest);
+    let spelled = ["", "Z", "T00:00Z"].map(|end| [text, end].concat());
+    (span.and_then(|span| Timestamp::now().checked_sub(span).ok()))
+        .or_else(|| spelled.iter().find_map(|it| it.parse().ok()))
+        .ok_or_else(|| {
+            "it is not a span such as 90m or 7d, or a time such as 2027-01-31T03:00:00Z".to_owned()
+        })
+}
+
 /// The longer the span, the coarser its last unit.
-fn roughly(seconds: u64) -> String {
+pub fn roughly(seconds: u64) -> String {
     const DAY: u64 = 24 * 3600;
     match seconds {
         ..600 => show_duration(Duration::from_secs(seconds)),

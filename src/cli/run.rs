@@ -159,6 +159,13 @@ async fn connect(
     node_name: &str,
 ) -> Result<Option<(Api, Reporting)>> {
     let access = match exporter.apiserver_override.as_str() {
+        "" if shared.context.is_some() => {
+            ensure!(shared.kubeconfig.is_some(), "--context needs --kubeconfig");
+            Some(Access::for_operator(
+                shared.kubeconfig.clone(),
+                shared.context.clone(),
+            )?)
+        }
         "" => Access::for_agent(shared.kubeconfig.clone()),
         uri => Some(server_uri::access(uri).context("cannot use --apiserver-override")?),
     };

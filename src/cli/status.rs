@@ -1,22 +1,18 @@
 //! `nodevigil status`: asks the local agent, or with a node named, the API server.
 
-use std::{
-    io,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    time::Duration,
-};
+use std::{io, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Args;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
 
 use super::{
     Outcome, Shared, fleet,
     output::{self, BAD, Format, GOOD, Table, UNSURE},
+    remote::Agent,
 };
 use crate::{
     gates::GateView,
-    host::http,
     model::{
         condition::{Condition, Status},
         event::Incident,
@@ -53,17 +49,12 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     if flags.node.is_some() || flags.all_nodes {
         return fleet::status(shared, flags.node.as_deref(), &flags.format).await;
     }
-    let ip = if shared.address.is_unspecified() {
-        IpAddr::V4(Ipv4Addr::LOCALHOST)
-    } else {
-        shared.address
-    };
-    let agent = SocketAddr::new(ip, shared.port);
+    let agent = Agent::local(shared);
     let local = Local {
-        agent: ask(agent, "/status").await?,
-        conditions: ask(agent, "/conditions").await?,
-        problems: ask(agent, "/problems").await?,
-        gates: ask(agent, "/gates").await?,
+        agent: agent.ask("/status").await?,
+        conditions: agent.ask("/conditions").await?,
+        problems: agent.ask("/problems").await?,
+        gates: agent.ask("/gates").await?,
     };
     if flags.format.is_json() {
         output::json_line(&local)?;
@@ -74,28 +65,6 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         local.print_agent()?;
     }
     Ok(Outcome::Fine)
-}
-
-async fn ask<T: DeserializeOwned>(agent: SocketAddr, route: &str) -> Result<T> {
-    let url = format!("http://{agent}{route}").parse()?;
-    let reply = http::get(
-        &crate::host::Host::new("/"),
-        &url,
-        &::http::HeaderMap::new(),
-        Duration::from_secs(5),
-        16 << 20,
-    )
-    .await;
-    let reply = reply.with_context(|| {
-        format!("no agent answers at {agent} (--port names another port, and --node NAME asks the API server)")
-    })?;
-    let (status, body) = (reply.status(), reply.body());
-    ensure!(
-        status.is_success(),
-        "{url} answers {status}: {}",
-        String::from_utf8_lossy(body)
-    );
-    serde_json::from_slice(body).with_context(|| format!("{url} is not the agent's"))
 }
 
 impl Local {

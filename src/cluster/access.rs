@@ -12,8 +12,8 @@ const POD_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// One file, or several as `KUBECONFIG` lists them.
-    Kubeconfig(OsString),
+    /// One file or several, as `KUBECONFIG` lists them, and a context other than the current one.
+    Kubeconfig(OsString, Option<String>),
     /// The pod's service account.
     InCluster,
     /// The same, at another address if one is given.
@@ -36,19 +36,22 @@ impl Access {
         let in_pod = env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
         kubeconfig
             .filter(|files| !files.is_empty())
-            .map(Self::Kubeconfig)
+            .map(|files| Self::Kubeconfig(files, None))
             .or(in_pod.then_some(Self::InCluster))
     }
 
     /// For a person's command, which looks where kubectl would.
-    pub fn for_operator(kubeconfig: Option<OsString>) -> Result<Self> {
+    pub fn for_operator(kubeconfig: Option<OsString>, context: Option<String>) -> Result<Self> {
         let usual = || {
             Some(env::home_dir()?.join(".kube/config"))
                 .filter(|file| file.exists())
                 .map(Into::into)
         };
-        Self::for_agent(kubeconfig.filter(|files| !files.is_empty()).or_else(usual))
-            .context("no cluster is named: give --kubeconfig, or set KUBECONFIG")
+        match Self::for_agent(kubeconfig.filter(|files| !files.is_empty()).or_else(usual)) {
+            Some(Self::Kubeconfig(files, _)) => Ok(Self::Kubeconfig(files, context)),
+            access => (access.filter(|_| context.is_none()))
+                .context("no cluster is named: give --kubeconfig, or set KUBECONFIG"),
+        }
     }
 
     /// Makes no request yet.
@@ -67,9 +70,9 @@ impl Access {
     fn config(&self) -> Result<Config> {
         let in_cluster = || Config::incluster().context("cannot use the pod's service account");
         let (mut config, url, trust) = match self {
-            Self::Kubeconfig(files) => {
+            Self::Kubeconfig(files, context) => {
                 let unusable = || format!("cannot use the kubeconfig {}", files.display());
-                return kubeconfig::read(files).with_context(unusable);
+                return kubeconfig::read(files, context.as_deref()).with_context(unusable);
             }
             Self::InCluster => return in_cluster(),
             Self::InClusterAt(url, trust) => (in_cluster()?, url.clone(), trust),

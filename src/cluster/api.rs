@@ -203,6 +203,10 @@ impl Api {
         Self { shared, timeout }
     }
 
+    pub(super) fn server(&self) -> &Server {
+        &self.shared.servers[self.shared.in_use.load(Relaxed)]
+    }
+
     /// The API server's clock at its last answer, cut to whole seconds, and the uptime of that answer.
     pub fn date(&self) -> Option<(Timestamp, Duration)> {
         *crate::host::lock(&self.shared.date)

@@ -13,7 +13,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use super::proxy;
 
 /// `files` is one path, or several as `KUBECONFIG` lists them.
-pub fn read(files: &OsStr) -> Result<Config> {
+pub fn read(files: &OsStr, context: Option<&str>) -> Result<Config> {
     let mut merged = Kubeconfig::default();
     let paths: Vec<_> = env::split_paths(files).collect();
     for path in paths
@@ -25,6 +25,7 @@ pub fn read(files: &OsStr) -> Result<Config> {
         merged = next
             .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))?;
     }
+    merged.current_context = context.map(str::to_owned).or(merged.current_context);
     current(merged)
 }
 

@@ -16,6 +16,7 @@ mod retry;
 mod server;
 mod slots;
 pub mod taints;
+pub mod tunnel;
 mod watch;
 mod writer;
 
@@ -28,10 +29,9 @@ use tokio::{
 
 pub use self::{
     access::{Access, Trust},
-    api::Api,
+    api::{Api, Failure},
 };
 use self::{
-    api::Failure,
     conditions::{ConditionWriter, Types},
     events::Delivery,
     writer::Writer,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
@@ -11,7 +12,10 @@ use super::{
     list::list,
     retry::wait_after,
 };
-use crate::model::{names, node::Node};
+use crate::model::{
+    names,
+    node::{Node, time_if_readable},
+};
 
 /// As kubectl asks for.
 const PAGE: usize = 500;
@@ -45,14 +49,15 @@ pub struct Undecodable {
     pub name: String,
 }
 
+#[derive(Debug, Default, Deserialize)]
+pub struct Name {
+    pub name: String,
+}
+
 pub fn decode_node(json: &str) -> Result<Node, Undecodable> {
     #[derive(Default, Deserialize)]
     struct Named {
         metadata: Name,
-    }
-    #[derive(Default, Deserialize)]
-    struct Name {
-        name: String,
     }
     serde_json::from_str(json).map_err(|_| Undecodable {
         name: (serde_json::from_str::<Named>(json)
@@ -75,6 +80,33 @@ pub async fn read_nodes<T: Send + 'static>(
     Ok(vec![decode(
         &read_node_json(api, name).await?.ok_or_else(missing)?,
     )])
+}
+
+/// An event of a Node, whoever wrote it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeEvent {
+    pub involved_object: Name,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub reason: String,
+    pub message: String,
+    pub count: Option<u64>,
+    #[serde(deserialize_with = "time_if_readable")]
+    pub first_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "time_if_readable")]
+    pub last_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "time_if_readable")]
+    pub event_time: Option<Timestamp>,
+}
+
+/// The Nodes' events whose `field` has this value.
+pub async fn read_events(api: &Api, field: &str, value: &str) -> Result<Vec<NodeEvent>, Failure> {
+    let selector = format!("involvedObject.kind=Node,{field}={value}");
+    let selector: String = form_urlencoded::byte_serialize(selector.as_bytes()).collect();
+    let path = format!("/api/v1/namespaces/default/events?fieldSelector={selector}&");
+    let events = list_in_pages(api, &path, |json| serde_json::from_str(json).ok()).await?;
+    Ok(events.into_iter().flatten().collect())
 }
 
 /// `collection` ends in `?` or `&`. A server that is busy is asked again, for up to a minute a page.

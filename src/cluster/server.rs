@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
-use http::Uri;
+use http::{Uri, Version};
 use hyper::rt::{Read, Write};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
@@ -46,7 +46,7 @@ impl Server {
     pub fn new(mut config: Config) -> anyhow::Result<Self> {
         // kube's own retries would hide failures from the one place that handles them.
         config.default_retry = false;
-        let client = client_for(&config)
+        let client = client_for(&config, Version::HTTP_2)
             .with_context(|| format!("cannot set up a client for {}", config.cluster_url))?;
         let client = Mutex::new(client);
         Ok(Self { config, client })
@@ -56,9 +56,14 @@ impl Server {
         (self.client.lock().unwrap_or_else(PoisonError::into_inner)).clone()
     }
 
+    /// Only HTTP/1.1 can turn into a WebSocket.
+    pub fn upgrading_client(&self) -> anyhow::Result<Client> {
+        client_for(&self.config, Version::HTTP_11)
+    }
+
     /// Left alone, a client reads a rotated token only after up to a minute.
     pub fn read_credentials_again(&self) {
-        if let Ok(client) = client_for(&self.config) {
+        if let Ok(client) = client_for(&self.config, Version::HTTP_2) {
             *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client;
         }
     }
@@ -88,7 +93,7 @@ fn explained(error: kube::Error) -> anyhow::Error {
 }
 
 /// kube's stock client neither pings nor keeps alive, so it waits for ever on a dropped connection.
-fn client_for(config: &Config) -> anyhow::Result<Client> {
+fn client_for(config: &Config, highest: Version) -> anyhow::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -99,10 +104,10 @@ fn client_for(config: &Config) -> anyhow::Result<Client> {
     tcp.set_keepalive_retries(Some(2));
     tcp.set_tcp_user_timeout(Some(PING_TIMEOUT));
     let Some(proxy) = config.proxy_url.clone() else {
-        return client_over(config, tcp);
+        return client_over(config, highest, tcp);
     };
     match proxy.scheme_str() {
-        Some("socks5" | "socks5h") => client_over(config, SocksV5::new(proxy, tcp)),
+        Some("socks5" | "socks5h") => client_over(config, highest, SocksV5::new(proxy, tcp)),
         Some("http" | "https") => {
             let user = (proxy.authority()).and_then(|it| it.as_str().rsplit_once('@'));
             let credentials = user.and_then(|(user, _)| basic_authentication(user));
@@ -111,13 +116,13 @@ fn client_for(config: &Config) -> anyhow::Result<Client> {
             if let Some(credentials) = credentials {
                 tunnel = tunnel.with_auth(credentials);
             }
-            client_over(config, tunnel)
+            client_over(config, highest, tunnel)
         }
         _ => bail!("a proxy's address must start with http://, https:// or socks5://"),
     }
 }
 
-fn client_over<C>(config: &Config, connector: C) -> anyhow::Result<Client>
+fn client_over<C>(config: &Config, highest: Version, connector: C) -> anyhow::Result<Client>
 where
     C: Service<Uri, Future: Send, Error: Into<BoxError>> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin,
@@ -128,7 +133,11 @@ where
     if let Some(name) = config.tls_server_name.clone() {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
     }
-    let connector = tls.enable_http1().enable_http2().wrap_connector(connector);
+    let connector = if highest == Version::HTTP_2 {
+        tls.enable_http1().enable_http2().wrap_connector(connector)
+    } else {
+        tls.enable_http1().wrap_connector(connector)
+    };
     let connector = connector.map_future(|connecting| {
         Box::pin(async { tokio::time::timeout(CONNECT_TIMEOUT, connecting).await? })
     });

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     checks::{CHECKS, CheckSpec},
-    kernel,
+    history, kernel,
     model::{
         options::{MAX_ITEMS, OptionKey, OptionType, OptionValue, Options},
         plan::{Fragment, JournalFilter, Log, LogSource},
@@ -27,6 +27,7 @@ pub fn read(root: &Table, kernel_log: Log, context: &Context) -> Fragment {
         all.extend(read_check(check, tuned.as_ref()));
     }
     all.extend(pods::fragment());
+    all.extend(history::fragment());
 
     let mut reasons: Vec<_> = all.rules.iter().map(|rule| rule.reason.clone()).collect();
     // Also those of the checks that are off.

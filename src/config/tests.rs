@@ -376,7 +376,8 @@ fn latin_1_is_harmless_in_a_comment_and_refused_in_a_value() {
 #[test]
 fn the_table_of_reasons_has_each_built_in_rule_with_its_condition_and_its_way_back() {
     let page = include_str!("../../docs/detections.md");
-    let rows = page.lines().filter(|line| line.starts_with("| `"));
+    let (of_rules, _) = page.split_once("## Other reasons").unwrap();
+    let rows = of_rules.lines().filter(|line| line.starts_with("| `"));
     let all_on = "checks: {cloud: {provider: aws}, reachability: {names: [a]}}";
     let mut rules = plan(all_on).rules;
     for row in rows {

@@ -15,15 +15,20 @@ pub mod holders;
 pub mod http;
 pub mod inotify;
 pub mod kubelet;
+pub mod line_file;
 pub mod mounts;
 pub mod netlink;
 pub mod network;
+pub mod panics;
 pub mod pci;
 pub mod peer;
 pub mod processes;
+pub mod state_folder;
 pub mod systemd;
 pub mod table_watch;
+pub mod vitals;
 pub mod wait;
+pub mod wtmp;
 
 use std::{
     collections::BTreeSet,

@@ -7,6 +7,7 @@ use crate::{
     kernel::OwnershipCheck,
     matcher::Matcher,
     model::{
+        excerpt::{Excerpt, LINES_AFTER},
         finding::Match,
         input::LogBatch,
         line_format::NO_MESSAGE,
@@ -29,6 +30,9 @@ pub struct Pipeline {
     matcher: Matcher,
     ownership: OwnershipCheck,
     batch: LogBatch,
+    excerpt: Excerpt,
+    /// How many more lines belong to the last match's evidence, and whether one has come since the last batch.
+    awaited_lines: (usize, bool),
     /// The reader's place. The batch's lags behind it while the matcher holds an incident.
     reached: Option<Cursor>,
     taken: Option<Cursor>,
@@ -57,6 +61,8 @@ impl Pipeline {
                 cursor: resume,
                 ..LogBatch::default()
             },
+            excerpt: Excerpt::default(),
+            awaited_lines: (0, false),
             reached: resume,
             taken: resume,
             recalling: false,
@@ -107,6 +113,7 @@ impl Pipeline {
         }
         self.records += 1;
         if self.admits(record) {
+            self.keep_as_evidence(record);
             let first = self.batch.matches.len();
             if self.ownership.may_be_forged(record) {
                 self.matcher.feed_forgeable(record, &mut self.batch.matches);
@@ -119,6 +126,15 @@ impl Pipeline {
                 .map(weight)
                 .sum::<usize>();
         }
+    }
+
+    fn keep_as_evidence(&mut self, record: &Record) {
+        if let Some(left) = self.awaited_lines.0.checked_sub(1) {
+            self.awaited_lines = (left, true);
+        } else if self.batch.matches.is_empty() && !self.awaited_lines.1 {
+            self.excerpt.shorten();
+        }
+        self.excerpt.push(record);
     }
 
     /// Runs the rules on a record that may give events, and may neither raise nor clear.
@@ -215,9 +231,11 @@ impl Pipeline {
         self.records
     }
 
-    /// Whether the next batch can move a condition.
+    /// Whether the next batch can move a condition, or adds to an incident's evidence.
     pub fn has_matches(&self) -> bool {
-        !self.batch.matches.is_empty() || self.batch.misfit != self.told_misfit
+        !self.batch.matches.is_empty()
+            || self.batch.misfit != self.told_misfit
+            || self.awaited_lines.1
     }
 
     /// Whether the next batch would say anything that the last did not.
@@ -234,9 +252,16 @@ impl Pipeline {
             self.ownership.examine(found);
         }
         (self.taken, self.weight, self.told_misfit) = (self.batch.cursor, 0, self.batch.misfit);
+        let has_evidence = mem::take(&mut self.awaited_lines.1) || !matches.is_empty();
+        let excerpt = has_evidence.then(|| self.excerpt.clone().into());
+        self.excerpt.shorten();
+        if !matches.is_empty() {
+            self.awaited_lines.0 = LINES_AFTER;
+        }
         LogBatch {
             log: self.log.name.clone(),
             matches,
+            excerpt,
             cursor: self.batch.cursor,
             lost: mem::take(&mut self.batch.lost),
             cut: mem::take(&mut self.batch.cut),

@@ -1,7 +1,11 @@
-//! What the ledger of problems tells of each step. Events, metrics and the commands consume it.
+//! What the ledger of problems tells of each step. Events, metrics, the history and the commands consume it.
+
+use jiff::Timestamp;
 
 use super::{
     event::{Blame, Event, Incident},
+    finding::Origin,
+    record::LogPosition,
     rule::RuleId,
 };
 
@@ -31,6 +35,12 @@ pub struct Problem {
     pub rule: RuleId,
     pub subject: String,
     pub message: String,
+    /// When it began or ended, if that was not just now.
+    pub time: Option<Timestamp>,
+    /// The record that raised it.
+    pub position: Option<LogPosition>,
+    /// Whether it may raise its rule's condition.
+    pub is_proven: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,4 +69,19 @@ pub struct Report {
     pub incident: Option<Incident>,
     /// Whether the incident adds to `problem_counter`.
     pub in_metrics: bool,
+    /// Absent for a notice.
+    pub cause: Option<Cause>,
+}
+
+/// The finding behind a report.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub rule: RuleId,
+    pub subject: String,
+    pub origin: Origin,
+    pub position: Option<LogPosition>,
+    /// For what is over once it is known: when it began and ended.
+    pub span: Option<(Timestamp, Timestamp)>,
+    /// For what no log's lines tell.
+    pub evidence: Vec<String>,
 }

@@ -8,8 +8,10 @@ use std::{
 
 use super::{
     event::Notice,
+    excerpt::Excerpt,
     finding::{Finding, Match},
     gate::{Answer, Target},
+    last_boot::LastBoot,
     node::{CsiDriver, Node},
     plan::Plan,
     pod::PodInput,
@@ -69,6 +71,8 @@ pub enum Input {
         delivered: bool,
     },
     Notice(Notice),
+    /// Comes once, at the first start in a boot.
+    LastBoot(Box<LastBoot>),
     /// A new plan, or why the changed config gave none.
     Reloaded(Result<Arc<Plan>, String>),
     /// The agent is stopping: hold nothing back any longer.
@@ -100,6 +104,8 @@ pub struct Review {
 pub struct LogBatch {
     pub log: Arc<str>,
     pub matches: Vec<Match>,
+    /// The lines around these matches, and those that have followed the last ones.
+    pub excerpt: Option<Arc<Excerpt>>,
     /// The last record that is accounted for in this batch or an earlier one.
     pub cursor: Option<Cursor>,
     /// Records that the log dropped before they could be read, or that were damaged.

@@ -85,6 +85,8 @@ pub struct Metadata {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
+    #[serde(deserialize_with = "time_if_readable")]
+    pub creation_timestamp: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub managed_fields: ManagedFields,

@@ -48,6 +48,23 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
     (!text.is_empty() && !parsed.is_negative() && in_range).then(|| parsed.into())
 }
 
+/// The time from `earlier` to `later`, or zero.
+pub fn between(earlier: Timestamp, later: Timestamp) -> Duration {
+    later.duration_since(earlier).try_into().unwrap_or_default()
+}
+
+/// Writes a time of day for people, such as `03:14:09 UTC`.
+pub fn show_clock(time: Timestamp) -> String {
+    format!(
+        "{} UTC",
+        &format!("{time:.0}")
+            .trim_end_matches('Z')
+            .rsplit('T')
+            .next()
+            .unwrap_or_default()
+    )
+}
+
 /// Writes a duration for people, such as `2m5s` or `300ms`.
 pub fn show_duration(duration: Duration) -> String {
     let seconds = duration.as_secs();

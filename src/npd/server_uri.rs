@@ -24,7 +24,7 @@ pub fn access(text: &str) -> Result<Access> {
     let in_cluster = switch("inClusterConfig", true)?;
     match (url, option("auth").filter(|file| !file.is_empty())) {
         (None, _) if in_cluster && !insecure => Ok(Access::InCluster),
-        (_, Some(file)) if !in_cluster => Ok(Access::Kubeconfig(file.into())),
+        (_, Some(file)) if !in_cluster => Ok(Access::Kubeconfig(file.into(), None)),
         (url, _) => {
             let server = Trust {
                 insecure,
@@ -75,7 +75,7 @@ mod tests {
             ),
             (
                 "https://api:6443?inClusterConfig=false&auth=/a%20b",
-                Access::Kubeconfig("/a b".into()),
+                Access::Kubeconfig("/a b".into(), None),
             ),
             (
                 "https://api:6443?inClusterConfig=F&useServiceAccount=t",

@@ -8,6 +8,7 @@ use super::{
     ledger::{ActiveProblem, Ledger},
     rule_state::{RuleState, SourceHealth},
 };
+use crate::history::Recorder;
 use crate::model::{
     condition::{ALSO, Status, without_holders},
     rule::{ConditionSpec, Counting},
@@ -19,6 +20,7 @@ const COULD_NOT_CHECK: &str = "CouldNotCheck";
 /// How many further causes a message tells in words, and in how many bytes each.
 const MAX_OTHERS: usize = 3;
 const OTHER_BYTES: usize = 160;
+const REPEAT_END: &str = " time in 7 days)";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reading<'a> {
@@ -37,6 +39,7 @@ pub fn read<'a>(
     spec: &'a ConditionSpec,
     rules: impl Iterator<Item = &'a RuleState> + Clone,
     ledger: &'a Ledger,
+    recorder: Option<&Recorder>,
 ) -> Reading<'a> {
     let problems = rules.clone().flat_map(|state| {
         let shown = ledger
@@ -51,10 +54,11 @@ pub fn read<'a>(
     problems.sort_by_key(|(_, problem)| Reverse(problem.order));
     if let Some((state, problem)) = problems.first() {
         let is_npds = |state: &RuleState| matches!(state.rule.counting, Counting::OnChange { .. });
-        let message = if problems.len() == 1 || rules.clone().any(is_npds) {
+        let nth = recorder.map_or(1, |recorder| recorder.nth(&state.rule.reason));
+        let message = if (problems.len() == 1 && nth < 2) || rules.clone().any(is_npds) {
             (&problem.message).into()
         } else {
-            name_all(&problems).into()
+            name_all(&problems, nth).into()
         };
         return Reading::Known {
             status: Status::True,
@@ -98,7 +102,7 @@ pub fn read<'a>(
 }
 
 /// The first problem's message, and then the others. Each reason comes before any has a second turn.
-fn name_all(problems: &[(&RuleState, &ActiveProblem)]) -> String {
+fn name_all(problems: &[(&RuleState, &ActiveProblem)], nth: u32) -> String {
     let (mut firsts, mut repeats): (Vec<(&str, &ActiveProblem)>, Vec<_>) = Default::default();
     for &(state, problem) in problems {
         let reason = state.rule.reason.as_str();
@@ -111,7 +115,7 @@ fn name_all(problems: &[(&RuleState, &ActiveProblem)]) -> String {
         }
     }
     let mut others = firsts.iter().skip(1).chain(&repeats);
-    let mut suffix = String::new();
+    let mut suffix = repeat_suffix(nth);
     for (reason, problem) in others.by_ref().take(MAX_OTHERS) {
         let words = one_line_of(without_holders(&problem.message), OTHER_BYTES);
         let _ = write!(suffix, "{ALSO}{reason}: {words}");
@@ -124,6 +128,26 @@ fn name_all(problems: &[(&RuleState, &ActiveProblem)]) -> String {
         let _ = write!(suffix, "{ALSO}{count} more: {reasons}");
     }
     one_line_of(&problems[0].1.message, MAX_MESSAGE - suffix.len()) + &suffix
+}
+
+fn repeat_suffix(nth: u32) -> String {
+    let letters = match (nth % 10, nth % 100) {
+        _ if nth < 2 => return String::new(),
+        (0 | 4.., _) | (_, 11..=13) => "th",
+        (1, _) => "st",
+        (2, _) => "nd",
+        _ => "rd",
+    };
+    format!(" ({nth}{letters}{REPEAT_END}")
+}
+
+/// What a condition's message says of its first cause.
+pub fn own_words(message: &str) -> &str {
+    let own = message.split(ALSO).next().unwrap_or_default();
+    let repeat = own
+        .strip_suffix(REPEAT_END)
+        .and_then(|rest| rest.rsplit_once(" ("));
+    repeat.map_or(own, |(words, _)| words)
 }
 
 /// The event of a rule that counts changes, in the words that node-problem-detector's users parse.

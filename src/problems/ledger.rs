@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{
     change::{Change, EndCause, Problem, Report},
     recheck::Recheck,
+    record::LogPosition,
     rule::RuleId,
     time::Now,
 };
@@ -41,6 +42,9 @@ pub struct ActiveProblem {
     /// Read from the state file, and not found again since.
     #[serde(skip)]
     pub restored: bool,
+    /// Of its last record.
+    #[serde(skip)]
+    pub position: Option<LogPosition>,
 }
 
 impl ActiveProblem {
@@ -58,6 +62,7 @@ impl ActiveProblem {
             line: None,
             replayed: false,
             restored: false,
+            position: None,
         }
     }
 
@@ -66,11 +71,14 @@ impl ActiveProblem {
         key.is_empty() || self.key == key || (self.inherited && names(&self.message, key))
     }
 
-    fn describe(&self, rule: &RuleId) -> Problem {
+    pub fn describe(&self, rule: &RuleId) -> Problem {
         Problem {
             rule: rule.clone(),
             subject: self.key.clone(),
             message: self.message.clone(),
+            time: Some(self.raised),
+            position: self.position,
+            is_proven: !self.unproven,
         }
     }
 }
@@ -131,6 +139,17 @@ impl Ledger {
         cause: EndCause,
         is_over: impl Fn(&ActiveProblem) -> bool,
     ) -> Vec<ActiveProblem> {
+        self.end_at(rule, cause, None, is_over)
+    }
+
+    /// As [`Self::end`], where a log tells when.
+    pub fn end_at(
+        &mut self,
+        rule: &RuleId,
+        cause: EndCause,
+        time: Option<Timestamp>,
+        is_over: impl Fn(&ActiveProblem) -> bool,
+    ) -> Vec<ActiveProblem> {
         let Some(active) = self.active.get_mut(rule) else {
             return Vec::new();
         };
@@ -138,9 +157,15 @@ impl Ledger {
         if active.is_empty() {
             self.active.remove(rule);
         }
-        let changes = ended
-            .iter()
-            .map(|problem| Change::Ended(problem.describe(rule), cause));
+        let changes = ended.iter().map(|problem| {
+            Change::Ended(
+                Problem {
+                    time,
+                    ..problem.describe(rule)
+                },
+                cause,
+            )
+        });
         self.changes.extend(changes);
         ended
     }
@@ -151,6 +176,20 @@ impl Ledger {
             (problem.line, problem.last_seen) = (line, last_seen);
             self.changes.push(Change::Repeated(problem.describe(rule)));
         }
+    }
+
+    /// Tells the end of an incident that has had no active problem.
+    pub fn end_incident(&mut self, rule: &RuleId, key: &str, time: Timestamp) {
+        let problem = Problem {
+            rule: rule.clone(),
+            subject: key.to_owned(),
+            message: String::new(),
+            time: Some(time),
+            position: None,
+            is_proven: false,
+        };
+        self.changes
+            .push(Change::Ended(problem, EndCause::Recovered));
     }
 
     pub fn report(&mut self, report: Report) {

@@ -29,6 +29,9 @@ impl Problems {
         let Some(progress) = progress.filter(|it| it.assignment.reader == batch.reader) else {
             return;
         };
+        if let Some(excerpt) = batch.excerpt.clone().filter(|_| self.recorder.is_some()) {
+            self.excerpts.push((batch.log.clone(), excerpt));
+        }
         if let Some(review) = batch.review {
             if review == progress.assignment.review.id {
                 self.take_matches(&batch.matches, None, false, pods, now);
@@ -113,7 +116,7 @@ impl Problems {
         };
         let is_recent = reach.is_some_and(|reach| age.is_none_or(|age| age < reach));
         let time = now.ago(age.unwrap_or_default());
-        let occurrence = Occurrence::new(finding, pods, time, Some(position.cursor));
+        let occurrence = Occurrence::new(finding, pods, time, Some(*position));
         let (kind, key) = (state.rule.condition.clone(), &finding.subject.key);
         // A fault that outlasts a reboot need not be in this boot's log, so only a recovery settles it.
         if kind.is_some() && (state.rule.clear_on_reboot || finding.verdict == Verdict::Ok) {
@@ -141,9 +144,12 @@ impl Problems {
             state
                 .matches
                 .retain(|subject, _| !key.is_empty() && subject != key);
+            if kind.is_none() && self.dedup.is_open(&state.rule, key, position.time) {
+                self.ledger.end_incident(&finding.rule, key, time);
+            }
             self.dedup.end(&state.rule, key);
             self.ledger
-                .end(&finding.rule, EndCause::Recovered, |problem| {
+                .end_at(&finding.rule, EndCause::Recovered, Some(time), |problem| {
                     problem.is_about(key)
                 });
             "a recovery"
@@ -212,6 +218,7 @@ impl Problems {
             recheck: subject.recheck.clone(),
             line: Some(line_hash(&self.boot.id, &rule.id, position.cursor)),
             replayed,
+            position: Some(*position),
             ..ActiveProblem::new(&subject.key, occurrence.message.clone(), 0, now)
         };
         let keeps_message = rule.counting == Counting::OnChange { message_too: false }

@@ -8,6 +8,7 @@ mod logged;
 mod outbox;
 mod polled;
 mod progress;
+mod recording;
 mod reports;
 mod rule_state;
 mod saved;
@@ -37,15 +38,16 @@ use self::{
     rule_state::{RuleState, SourceHealth},
     tally::Tally,
 };
-use crate::kernel;
 use crate::model::{
     change::{Change, EndCause},
     condition::{Condition, Status},
+    excerpt::Excerpt,
     plan::{Plan, Probe, Task},
-    rule::{ConditionSpec, RuleId},
+    rule::{ConditionSpec, Rule, RuleId},
     text::one_line,
     time::{Boot, Now},
 };
+use crate::{history::Recorder, kernel};
 
 /// A first result that takes longer than this shows as Unknown meanwhile.
 const FIRST_RESULT_WAIT: Duration = Duration::from_secs(2);
@@ -70,6 +72,11 @@ pub struct Problems {
     dedup: IncidentDedup,
     pub outbox: Outbox,
     pub tally: Tally,
+    /// Absent in the commands that look once.
+    pub recorder: Option<Recorder>,
+    /// For the recorder: the rules that this step has removed, and the logs' lines that it has brought.
+    retired: Vec<Rule>,
+    excerpts: Vec<(Arc<str>, Arc<Excerpt>)>,
     /// Until this uptime, a condition with no result is left out. After it, it is Unknown.
     first_results_due: Option<Duration>,
     pub unsaved: Unsaved,
@@ -108,6 +115,9 @@ impl Problems {
             dedup: IncidentDedup::default(),
             outbox: Outbox::new(delivers, Vec::new()),
             tally: Tally::default(),
+            recorder: None,
+            retired: Vec::new(),
+            excerpts: Vec::new(),
             first_results_due: None,
             unsaved: Unsaved::Nothing,
         };
@@ -138,6 +148,11 @@ impl Problems {
     fn take_plan(&mut self, plan: &Plan, now: Now) {
         let earlier = (self.rules.iter()).map(|(id, state)| (id.clone(), state.rule.pattern_hash));
         let heirs = twins::heirs(earlier, &plan.rules);
+        let troubled = self
+            .rules
+            .iter()
+            .filter(|(id, _)| !self.ledger.of(id).is_empty());
+        (self.retired).extend(troubled.map(|(_, state)| state.rule.clone()));
         self.ledger.follow_rules(&heirs);
         let mut before: BTreeMap<_, _> = (std::mem::take(&mut self.rules).into_iter())
             .filter_map(|(id, state)| Some((heirs.get(&id)?, state)))
@@ -208,7 +223,7 @@ impl Problems {
         }
     }
 
-    /// Hands the ledger's changes to the events, the metrics and the log, and returns them.
+    /// Hands the ledger's changes to the events, the metrics, the history and the log, and returns them.
     pub fn publish(&mut self, now: Now) -> Vec<Change> {
         let changes = self.ledger.take_changes();
         for change in &changes {
@@ -227,6 +242,7 @@ impl Problems {
             }
             self.mark(Unsaved::Progress);
         }
+        self.record(&changes, now);
         changes
     }
 
@@ -269,6 +285,7 @@ impl Problems {
         expiries
             .chain(self.first_results_due)
             .chain(self.outbox.next_deadline())
+            .chain(self.recorder.as_ref().and_then(Recorder::next_deadline))
             .min()
     }
 
@@ -285,7 +302,13 @@ impl Problems {
         self.by_kind
             .get(kind)
             .map_or(Reading::NotApplicable, |(at, _)| {
-                conditions::read(&self.specs[*at], self.rules_on(kind), &self.ledger)
+                let recorder = self.recorder.as_ref();
+                conditions::read(
+                    &self.specs[*at],
+                    self.rules_on(kind),
+                    &self.ledger,
+                    recorder,
+                )
             })
     }
 

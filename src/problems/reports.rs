@@ -9,11 +9,11 @@ use super::{
 };
 use crate::{
     model::{
-        change::Report,
+        change::{Cause, Report},
         condition::{Condition, HELD_BY, Status},
         event::{Blame, Event, EventPod, Incident, Notice},
         finding::{ContainerRef, Finding, Holder},
-        record::Cursor,
+        record::{Cursor, LogPosition},
         rule::{CHECK_ID, COMPONENT, Counting, KERNEL_ID, Rule},
         text::{MAX_MESSAGE, fingerprint, one_line},
         time::Now,
@@ -27,12 +27,16 @@ pub struct Occurrence<'a> {
     pub message: String,
     pod: Option<Placement>,
     pub time: Timestamp,
-    /// Its place in a log.
-    cursor: Option<Cursor>,
+    position: Option<LogPosition>,
 }
 
 impl<'a> Occurrence<'a> {
-    pub fn new(finding: &'a Finding, pods: &Pods, time: Timestamp, cursor: Option<Cursor>) -> Self {
+    pub fn new(
+        finding: &'a Finding,
+        pods: &Pods,
+        time: Timestamp,
+        position: Option<LogPosition>,
+    ) -> Self {
         let container = finding.subject.container.as_ref();
         let pod = container.and_then(|container| pods.locate(container));
         let place = match (&pod, container) {
@@ -78,7 +82,7 @@ impl<'a> Occurrence<'a> {
             .concat(),
             pod,
             time,
-            cursor,
+            position,
         }
     }
 }
@@ -203,7 +207,7 @@ impl Problems {
             pod_uid: container.map(|container| container.pod_uid.clone()),
             container_id: container.and_then(|container| container.container_id.clone()),
         });
-        let moment = match cause.cursor {
+        let moment = match cause.position.map(|position| position.cursor) {
             Some(Cursor {
                 stream,
                 position,
@@ -243,6 +247,14 @@ impl Problems {
             blame,
             incident,
             in_metrics: rule.in_metrics,
+            cause: Some(Cause {
+                rule: rule.id.clone(),
+                subject: subject.key.clone(),
+                origin: finding.attribution.origin,
+                position: cause.position,
+                span: None,
+                evidence: Vec::new(),
+            }),
         });
     }
 
@@ -270,6 +282,7 @@ impl Problems {
             blame: Blame::default(),
             incident: None,
             in_metrics: false,
+            cause: None,
         });
     }
 }

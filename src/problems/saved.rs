@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Problems,
+    conditions::own_words,
     dedup::IncidentDedup,
     ledger::ActiveProblem,
     outbox::Outbox,
@@ -20,9 +21,10 @@ use super::{
     saved_events, twins,
 };
 use crate::{
+    history::SeenReady,
     model::{
         change::EndCause,
-        condition::{ALSO, Condition, Status},
+        condition::{Condition, Status},
         event::Event,
         machine::Machine,
         node::{Node, NodeCondition, annotation},
@@ -69,6 +71,8 @@ pub struct Saved {
     /// What the checks have seen in this boot.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub seen: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready: Option<SeenReady>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +93,11 @@ struct SavedRule {
 impl Saved {
     pub fn is_of(&self, node_name: &str, boot_id: &str) -> bool {
         self.node == node_name && self.boot_id == boot_id
+    }
+
+    /// The boot in which this node has saved it.
+    pub fn boot_on(&self, node_name: &str) -> Option<&str> {
+        (self.node == node_name).then_some(&self.boot_id)
     }
 
     /// Adds what `other` has under names that this lacks.
@@ -181,6 +190,7 @@ impl Problems {
             events: self.outbox.unsettled(),
             mirrors: MirrorMemory::default(),
             seen: BTreeSet::new(),
+            ready: None,
         };
         if let Some(dormant) = &self.dormant {
             saved.fill_from(dormant.clone());
@@ -388,9 +398,10 @@ impl Problems {
             });
         let Some(heir) = heir else { return false };
         // The other causes that our own message names are raised by their own rules, or are over.
-        let message = match theirs.message.split_once(ALSO) {
-            Some((own, _)) if !heir.rule.inherits => own,
-            _ => &theirs.message,
+        let message = if heir.rule.inherits {
+            &theirs.message
+        } else {
+            own_words(&theirs.message)
         };
         if heir.has_judged(message) {
             return false;

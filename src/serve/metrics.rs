@@ -1,6 +1,6 @@
 //! The metrics, built from the state at each scrape, so that no series outlives what it tells of.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use prometheus::{
     TextEncoder,
@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use crate::{
     cluster::Api,
+    history,
     model::{
         condition::Status,
         gate::Truth,
@@ -23,6 +24,7 @@ use crate::{
 pub struct Surroundings<'a> {
     pub api: Option<&'a Api>,
     pub has_all_ports: bool,
+    pub history: &'a Arc<history::Store>,
     pub samples: &'a [watch::Receiver<Vec<Family>>],
 }
 

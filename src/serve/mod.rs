@@ -4,25 +4,29 @@ mod agent_view;
 mod client;
 mod metrics;
 mod port;
+mod stream;
 
-use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, time::Duration};
+use std::{
+    collections::VecDeque, convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{mpsc, oneshot},
+    sync::{Notify, mpsc, oneshot},
     task::AbortHandle,
     time::{sleep, timeout},
 };
 
-use self::client::Client;
 pub use self::{agent_view::AgentView, metrics::Surroundings, port::bind};
+use self::{client::Client, stream::Turns};
 use crate::{
+    history, host,
     model::{condition::without_holders, time::Now},
     state::State,
 };
@@ -30,10 +34,20 @@ use crate::{
 /// One more closes the oldest, so that idle clients cannot lock out a probe.
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
+/// For one that waits for its turn at the history, and may then read it through a slow tunnel.
+const STREAM_LIFE: Duration = Duration::from_mins(2);
 const BIND_RETRY: Duration = Duration::from_secs(1);
 const TEXT: &str = "text/plain; charset=utf-8";
 
-type Reply = Response<Full<Bytes>>;
+const JSON: &str = "application/json";
+
+type Body = UnsyncBoxBody<Bytes, io::Error>;
+type Reply = Response<Body>;
+
+enum Answer {
+    Whole(Reply),
+    History(Arc<history::Store>),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -41,6 +55,7 @@ pub enum Route {
     Ready,
     Conditions,
     Problems,
+    History,
     Gates,
     Pods,
     PodChanges,
@@ -64,6 +79,7 @@ pub const STATUS_ROUTES: Routes = &[
     ("/readyz", Route::Ready),
     ("/conditions", Route::Conditions),
     ("/problems", Route::Problems),
+    ("/history", Route::History),
     ("/gates", Route::Gates),
     ("/pods", Route::Pods),
     ("/pods/changes", Route::PodChanges),
@@ -76,17 +92,26 @@ pub const METRICS_ROUTES: Routes = &[
 ];
 
 /// A request, on its way to the task that owns the state. That it answers is what `/healthz` shows.
-#[derive(Debug)]
 pub struct Query {
     route: Route,
     /// Whether the client may read the names of namespaces and workloads, whatever the config says.
     is_privileged: bool,
-    reply: oneshot::Sender<Reply>,
+    reply: oneshot::Sender<Answer>,
 }
 
 impl Query {
+    pub fn is_for_history(&self) -> bool {
+        self.route == Route::History
+    }
+
     pub fn answer(self, state: &State, surroundings: &Surroundings, now: Now) {
-        let _ = self.reply.send(match self.route {
+        let whole = match self.route {
+            Route::History => {
+                return drop(
+                    self.reply
+                        .send(Answer::History(surroundings.history.clone())),
+                );
+            }
             Route::Health => reply(StatusCode::OK, TEXT, "ok"),
             Route::Ready => match why_not_ready(state, surroundings) {
                 Some(cause) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, cause),
@@ -110,7 +135,8 @@ impl Query {
                 prometheus::TEXT_FORMAT,
                 metrics::render(state, surroundings, self.is_privileged, now),
             ),
-        });
+        };
+        let _ = self.reply.send(Answer::Whole(whole));
     }
 }
 
@@ -131,13 +157,18 @@ fn why_not_ready(state: &State, surroundings: &Surroundings) -> Option<&'static 
 
 fn json(view: &impl Serialize) -> Reply {
     match serde_json::to_vec(view) {
-        Ok(body) => reply(StatusCode::OK, "application/json", body),
+        Ok(body) => reply(StatusCode::OK, JSON, body),
         Err(error) => reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, error.to_string()),
     }
 }
 
 fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Reply {
-    let mut response = Response::new(Full::new(body.into()));
+    let body = Full::new(body.into()).map_err(|never| match never {});
+    reply_with(status, kind, body.boxed_unsync())
+}
+
+fn reply_with(status: StatusCode, kind: &'static str, body: Body) -> Reply {
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     response
         .headers_mut()
@@ -154,7 +185,7 @@ pub async fn listen<T>(port: Port, unopened: T, queries: mpsc::Sender<Query>) {
     } = port;
     let listener = open(address, listener).await;
     drop(unopened);
-    let mut connections = VecDeque::<AbortHandle>::new();
+    let (mut connections, turns) = (VecDeque::<AbortHandle>::new(), Turns::new());
     loop {
         let accepted = listener.accept().await;
         connections.retain(|connection| !connection.is_finished());
@@ -170,15 +201,28 @@ pub async fn listen<T>(port: Port, unopened: T, queries: mpsc::Sender<Query>) {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let queries = queries.clone();
-        let service = service_fn(move |request| {
-            respond(request, Client { local, peer }, routes, queries.clone())
-        });
+        let streams = Arc::new(Notify::new());
+        let exchange = Exchange {
+            client: Client { local, peer },
+            routes,
+            queries: queries.clone(),
+            turns: turns.clone(),
+            streams: streams.clone(),
+        };
+        let service = service_fn(move |request| respond(request, exchange.clone()));
         let connection = http1::Builder::new()
             .keep_alive(false)
             .max_buf_size(32 << 10)
             .serve_connection(TokioIo::new(stream), service);
-        connections.push_back(tokio::spawn(timeout(CONNECTION_LIFE, connection)).abort_handle());
+        let life = async move {
+            if timeout(CONNECTION_LIFE, streams.notified()).await.is_ok() {
+                sleep(STREAM_LIFE).await;
+            }
+        };
+        let task = tokio::spawn(async {
+            tokio::select! { _ = connection => {}, () = life => {} }
+        });
+        connections.push_back(task.abort_handle());
     }
 }
 
@@ -208,12 +252,24 @@ async fn open(address: SocketAddr, mut bound: Option<std::net::TcpListener>) -> 
     }
 }
 
-async fn respond(
-    request: Request<Incoming>,
+/// What one connection's request is answered with.
+#[derive(Clone)]
+struct Exchange {
     client: Client,
-    routes: &[(&str, Route)],
+    routes: Routes,
     queries: mpsc::Sender<Query>,
-) -> Result<Reply, Infallible> {
+    turns: Turns,
+    /// Gives the connection the longer life.
+    streams: Arc<Notify>,
+}
+
+async fn respond(request: Request<Incoming>, exchange: Exchange) -> Result<Reply, Infallible> {
+    let Exchange {
+        client,
+        routes,
+        queries,
+        ..
+    } = &exchange;
     let Some((_, route)) = routes
         .iter()
         .find(|(path, _)| *path == request.uri().path())
@@ -251,7 +307,31 @@ async fn respond(
             reply: sender,
         })
         .await;
-    Ok(answer
-        .await
-        .unwrap_or_else(|_| reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping")))
+    Ok(match answer.await {
+        Ok(Answer::Whole(reply)) => reply,
+        Ok(Answer::History(store)) => {
+            history(store, request.uri().query().unwrap_or_default(), &exchange).await
+        }
+        Err(_) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping"),
+    })
+}
+
+async fn history(store: Arc<history::Store>, query: &str, exchange: &Exchange) -> Reply {
+    let filter = match history::Filter::parse(query) {
+        Ok(filter) => filter,
+        Err(cause) => return reply(StatusCode::BAD_REQUEST, TEXT, cause),
+    };
+    exchange.streams.notify_one();
+    match (exchange
+        .turns
+        .stream(move || store.entries(filter, host::now())))
+    .await
+    {
+        Ok(body) => reply_with(StatusCode::OK, JSON, body),
+        Err(error) => reply(
+            StatusCode::SERVICE_UNAVAILABLE,
+            TEXT,
+            format!("cannot read the history: {error}\n"),
+        ),
+    }
 }

@@ -30,6 +30,7 @@ const FIELDS: [&str; 18] = [
     "_KERNEL_DEVICE",
     "_SOURCE_MONOTONIC_TIMESTAMP",
 ];
+const BOOT_ID: &str = "_BOOT_ID=";
 const COREDUMP: &str = "MESSAGE_ID=fc2e22bc6ee647b6b90729ab34a250b1";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,6 +135,10 @@ impl Selection {
         })
     }
 
+    pub fn of_boot(hex_id: &str) -> Self {
+        Self(vec![vec![format!("{BOOT_ID}{hex_id}")]])
+    }
+
     /// Every selected entry has one of these.
     pub fn leading_terms(&self) -> impl Iterator<Item = &str> {
         self.0
@@ -143,7 +148,10 @@ impl Selection {
     }
 
     pub fn selects(&self, entry: &Entry) -> bool {
-        let has = |term: &String| entry.fields.iter().any(|field| field == term.as_bytes());
+        // An entry's boot is in its stamp, which the query tests.
+        let has = |term: &String| {
+            term.starts_with(BOOT_ID) || entry.fields.iter().any(|field| field == term.as_bytes())
+        };
         self.0.iter().any(|terms| terms.iter().all(has))
     }
 }

@@ -17,6 +17,8 @@ const UNWANTED_SLOTS: usize = 251;
 pub struct Query {
     pub selection: Selection,
     pub boot: Option<Id>,
+    /// Whether that boot is over, so that a file can have gone on to later ones.
+    pub is_past: bool,
     /// By the wall clock, in microseconds.
     pub since: u64,
     /// By [`Query::time`].
@@ -33,8 +35,12 @@ impl Query {
         }
     }
 
-    pub fn is_this_boot(&self, boot: Id) -> bool {
+    fn is_this_boot(&self, boot: Id) -> bool {
         self.boot.is_none_or(|ours| ours == boot)
+    }
+
+    pub fn may_be_in(&self, file: &Header) -> bool {
+        self.is_past || self.is_this_boot(file.last_boot)
     }
 }
 
@@ -86,7 +92,7 @@ impl JournalFile {
             Err(error) => self.report_damage(&error),
         }
         self.complete = deleted || self.header.archived;
-        if !query.is_this_boot(self.header.last_boot) {
+        if !query.may_be_in(&self.header) {
             return;
         }
         self.objects.forget();

@@ -5,6 +5,7 @@ mod file;
 mod folders;
 mod format;
 mod index;
+mod past_boot;
 mod source;
 
 use std::{
@@ -16,6 +17,7 @@ use std::{
 use jiff::Timestamp;
 
 pub use entry::Entry;
+pub use past_boot::end_of_boot;
 pub(super) use source::JournalLog;
 
 use super::cannot_read;
@@ -96,6 +98,7 @@ impl Reader {
             query: Query {
                 selection: Selection::new(filter),
                 boot: boot.and_then(|id| Id::from_str_radix(&id.replace('-', ""), 16).ok()),
+                is_past: false,
                 since: 0,
                 from: 0,
             },
@@ -215,7 +218,7 @@ impl Reader {
             path.clone_into(&mut open.path);
             return Ok(None);
         }
-        let of_another_boot = header.archived && !self.query.is_this_boot(header.last_boot);
+        let of_another_boot = header.archived && !self.query.may_be_in(&header);
         if of_another_boot || self.finished.values().any(|id| *id == header.id) {
             return Ok(Some(header.id));
         }

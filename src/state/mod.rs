@@ -1,11 +1,15 @@
 //! All that the agent knows, moved on by one input at a time. No I/O, no await.
 
+mod hindsight;
+
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
+use self::hindsight::Hindsight;
+pub use self::hindsight::NewBoot;
 use crate::{
     gates::{Facts, Gates},
     model::{
@@ -51,6 +55,7 @@ pub struct State {
     pub gates: Gates,
     pub reloads: Reloads,
     boot: Boot,
+    hindsight: Hindsight,
     node: NodeCache,
     drivers: Option<Vec<CsiDriver>>,
     start: Option<Start>,
@@ -126,7 +131,11 @@ impl State {
             .filter(|saved| saved.is_of(&node_name, &boot.id))
             .map(|saved| (saved.mirrors.clone(), saved.seen.clone()))
             .unwrap_or_default();
+        let of_this_node =
+            |saved: &Saved| Some((saved.boot_on(&node_name)?.to_owned(), saved.ready.clone()));
+        let (saved_boot_id, ready) = saved.as_ref().and_then(of_this_node).unzip();
         let mut state = Self {
+            hindsight: Hindsight::new(saved_boot_id, ready.flatten(), now),
             pods: Pods::with_memory(saved_mirrors.clone()),
             saved_mirrors,
             without_kubelet: BTreeMap::new(),
@@ -151,6 +160,7 @@ impl State {
         };
         state.pods.configure(&state.plan.settings.pods, now);
         state.gates.configure(&state.plan.gates);
+        state.configure_hindsight();
         state.step(Input::Tick, now);
         state
     }
@@ -191,6 +201,7 @@ impl State {
             self.saved_mirrors.clone_from(self.pods.memory());
             self.problems.mark(Unsaved::Progress);
         }
+        self.note_failures(now);
         self.apply_node(now);
         self.step_gates(now);
         let changes = self.problems.publish(now);
@@ -230,8 +241,13 @@ impl State {
                 target,
                 answer,
             } => self.gates.answer(&gate, target, answer),
-            Input::Node(node) => self.node = node.map_or(NodeCache::Missing, NodeCache::Fresh),
+            Input::Node(node) => {
+                self.observe_readiness(node.as_deref(), now);
+                self.node = node.map_or(NodeCache::Missing, NodeCache::Fresh);
+            }
+            Input::LastBoot(found) => self.take_last_boot(&found, now),
             Input::NodeLost => {
+                self.hindsight.lose_node(now);
                 self.node = self
                     .node()
                     .cloned()
@@ -299,6 +315,7 @@ impl State {
                     self.drivers = None;
                 }
                 self.plan = plan;
+                self.configure_hindsight();
             }
             Err(error) => {
                 let mistakes = error.replace('\n', "; ");
@@ -444,6 +461,7 @@ impl State {
             self.problems.next_deadline(),
             self.pods.next_deadline(),
             self.gates.next_deadline(),
+            self.hindsight.next_deadline(),
         ];
         parts.into_iter().chain([save, start]).flatten().min()
     }
@@ -510,6 +528,7 @@ impl State {
         let mut saved = self.problems.save();
         saved.mirrors.clone_from(&self.saved_mirrors);
         saved.seen.clone_from(&self.seen_this_boot);
+        saved.ready = self.hindsight.seen_ready();
         Some(saved)
     }
 

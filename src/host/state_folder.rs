@@ -15,12 +15,18 @@ pub const PRIVATE: u32 = 0o600;
 
 pub struct StateFolder {
     pub path: PathBuf,
+    /// Whether it hung, or was another agent's, at the start.
+    pub is_out_of_reach: bool,
     lock: Option<File>,
 }
 
 impl StateFolder {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, lock: None }
+        Self {
+            path,
+            is_out_of_reach: false,
+            lock: None,
+        }
     }
 
     /// Creates and locks it, again if it has been deleted. [`is_taken`] tells if another agent has it.
@@ -55,8 +61,9 @@ impl StateFolder {
         let _ = fs::remove_file(&draft);
         let file = (File::options().write(true).create_new(true).mode(PRIVATE)).open(&draft)?;
         let mut buffered = BufWriter::new(file);
-        write(&mut buffered)?;
-        buffered.into_inner()?.sync_all()?;
+        let written = write(&mut buffered).and_then(|()| buffered.into_inner()?.sync_all());
+        // On a full disk, half a draft would take the room that is left.
+        written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         fs::rename(draft, self.path.join(name))?;
         File::open(&self.path)?.sync_all()
     }
