@@ -3,7 +3,7 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use support::{Agent, NETWORK_GATE, NOT_READY, Node, text};
+use support::{Agent, NETWORK_GATE, NOT_READY, Node, kubelet, text};
 
 fn main() {
     step("Starting etcd and kube-apiserver on loopback, and applying daemonset.yaml");
@@ -37,6 +37,11 @@ fn main() {
 
     step(&format!("kubectl describe node {}", node.name));
     show_sections(&node.describe(), &["Taints:", "Conditions:", "Events:"]);
+
+    step(&format!("nodevigil why {}", node.name));
+    kubelet::forward_to(&agent, &node);
+    let page = node.cluster.nodevigil(&["why", &node.name]).success();
+    page.lines().for_each(show);
 
     step("Some of /metrics");
     let series = [

@@ -119,7 +119,7 @@ END
     reply=$(on_node "$route")
     [[ $reply == *KernelDeadlock* && $reply != *hog* ]] || flunk "$route gave: $reply"
   done
-  for route in pods pods/changes problems gates status; do
+  for route in pods pods/changes problems history gates status; do
     [[ $(on_node "! $nobody:20266/$route") == *403* ]] || flunk "any user can read /$route"
   done
 
@@ -216,9 +216,6 @@ check_uninstall() {
   step "Uninstalling leaves nothing in the cluster"
   look_back_on_agent
   kubectl delete --filename=daemonset.yaml --timeout="${timeout}s" >>"$run/apply.log"
-  local layer
-  layer=$(tar -xOf "$share/nodevigil-image.tar" manifest.json | jq --raw-output '.[0].Layers[0]')
-  tar -xOf "$share/nodevigil-image.tar" "$layer" | tar -xC "$share" ./nodevigil
   forget_agent
   node_has '[ours] == [] and ([.metadata.annotations, .spec] | tostring | contains("nodevigil") | not)' >"$run/last-attempt.log" ||
     flunk "the Node is not clean: $(<"$run/last-attempt.log")"
@@ -231,6 +228,7 @@ run_checks() {
   check_health
   check_quiet
   check_oom_kill
+  check_history
   check_manifests
   check_ext4
   check_replacement

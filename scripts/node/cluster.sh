@@ -81,7 +81,7 @@ start_control_plane() {
     --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
     --service-cluster-ip-range=10.96.0.0/24 --tls-cert-file="$run/server.crt" --tls-private-key-file="$run/server.key" \
     --token-auth-file="$run/tokens.csv" --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
-    --allow-privileged --service-account-key-file="$run/server.crt" \
+    --kubelet-preferred-address-types=InternalIP --allow-privileged --service-account-key-file="$run/server.crt" \
     --service-account-signing-key-file="$run/server.key" --service-account-issuer=https://kubernetes.default.svc
   wait_for "the API server" kubectl get --raw /readyz
   local common=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0)
@@ -101,12 +101,15 @@ write_busybox_image() {
 boot_node() {
   # A starved emulator is not a fault of the node.
   local tolerance="nosoftlockup rcupdate.rcu_cpu_stall_suppress=1 systemd.default_timeout_start_sec=$timeout"
+  # This memory outlasts a reboot, and keeps a panic's log.
+  local ramoops="memmap=1M\$0x60000000 ramoops.mem_address=0x60000000 ramoops.mem_size=0x100000 ramoops.record_size=0x20000 panic=1"
+  mkfifo "$run"/monitor.{in,out}
   write_busybox_image
   cp scripts/node/guest "$(command -v kubelet)" "$share/"
   TMPDIR=$run serve qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -display none -serial "file:$run/console.log" \
     -kernel "$disk/vmlinuz" -initrd "$disk/initrd" \
-    -append "root=/dev/vda rw console=ttyS0 quiet mitigations=off $tolerance" \
-    -drive "file=$disk/root.img,format=raw,if=virtio,snapshot=on" -nic user,model=virtio-net-pci \
+    -append "root=/dev/vda rw console=ttyS0 quiet mitigations=off $tolerance $ramoops" -monitor "pipe:$run/monitor" \
+    -drive "file=$disk/root.img,format=raw,if=virtio,snapshot=on" -nic user,model=virtio-net-pci,hostfwd=tcp:10.0.2.15:10250-:10250 \
     -device virtio-rng-pci -virtfs "local,path=$share,mount_tag=share,security_model=none"
 }
 
@@ -114,7 +117,12 @@ boot_node() {
 start_cluster() {
   mkdir -p "$share/jobs"
   cp "$1" "$share/nodevigil-image.tar"
+  local layer
+  layer=$(tar -xOf "$1" manifest.json | jq --raw-output '.[0].Layers[0]')
+  tar -xOf "$1" "$layer" | tar -xC "$share" ./nodevigil
   ip link set lo up
+  # The API server reaches the kubelet at the node's address, which QEMU forwards.
+  ip route add local 10.0.2.15 dev lo src 127.0.0.1
   write_credentials
   boot_node
   start_control_plane

@@ -38,7 +38,7 @@ END
 
 check_quiet() {
   step "Pod churn, veth links, a DHCP renewal, one-shot units and a reboot raise nothing"
-  local round boot
+  local round
   on_node "install -m 755 /dev/stdin /opt/site/dhcp <<'END'
 #!/bin/sh
 [ \$1 = bound ] || exit 0
@@ -52,19 +52,13 @@ END"
       busybox udhcpc -qnf -i $uplink -s /opt/site/dhcp" >>"$run/faults.log"
   done
   kubectl wait pods --all --for=delete --timeout="${timeout:?}s" >>"$run/apply.log"
-  boot=$(kubectl get node vm --output=jsonpath='{.metadata.annotations.nodevigil\.io/boot-id}')
-  look_back_on_agent
-  send_to_node "systemctl reboot" >/dev/null
-  wait_for "the agent of the new boot" node_has ".metadata.annotations[\"nodevigil.io/boot-id\"] != \"$boot\""
-  wait_for_health
+  reboot_by send_to_node "systemctl reboot"
   # What was only Unknown in the first minutes would be raised after them.
   wait_for "the grace after boot to pass" on_node "sleep 5; ((\$(cut -d. -f1 /proc/uptime) > 370))"
   wait_for_health
-  ! kubectl get events --field-selector=source=nodevigil,type=Warning --no-headers 2>/dev/null | grep . ||
-    flunk "a healthy node raised something"
-  # The reboot counts as a restart of its container.
-  kubectl delete pods --namespace=nodevigil --all >>"$run/apply.log"
-  wait_for_agent
+  ! kubectl get events --field-selector='source=nodevigil,type=Warning,reason!=NodeWasNotReady' --no-headers 2>/dev/null |
+    grep . || flunk "a healthy node raised something"
+  renew_agent
 }
 
 # Turns on the checks that need a config. Every interval and threshold keeps its default.

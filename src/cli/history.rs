@@ -66,6 +66,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     let events = events(&api, name)
         .await
         .with_context(|| format!("{error:#}"))?;
+    let events = events.into_iter().map(|(entry, _)| entry).collect();
     let stand_in = "these are the Node's events, which the cluster keeps for about an hour";
     if error.is::<Forbidden>() {
         print((events, Some(stand_in.to_owned())))?;
@@ -101,17 +102,8 @@ pub async fn entries(agent: &Agent, filter: &Filter) -> Result<(Vec<Entry>, Opti
     Ok((entries.collect(), Some(shortfall)))
 }
 
-/// The Node's events as entries, oldest first.
-pub async fn events(api: &Api, name: &str) -> Result<Vec<Entry>> {
-    Ok(typed_events(api, name)
-        .await?
-        .into_iter()
-        .map(|(entry, _)| entry)
-        .collect())
-}
-
-/// Each with whether it is a warning.
-pub async fn typed_events(api: &Api, name: &str) -> Result<Vec<(Entry, bool)>> {
+/// The Node's events as entries, oldest first, each with whether it is a warning.
+pub async fn events(api: &Api, name: &str) -> Result<Vec<(Entry, bool)>> {
     let events = nodes::read_events(api, "involvedObject.name", name).await;
     let events = events.map_err(|it| needing("list events in the namespace default", it))?;
     let entry = |event: nodes::NodeEvent| {

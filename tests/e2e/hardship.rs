@@ -73,6 +73,10 @@ fn kill_9_at_random_points_loses_no_condition_and_repeats_no_event() {
             node.events(&format!("Fault{n}")).len() >= ROUNDS / FAULTS
         });
     }
+    agent.wait_for_route("/readyz");
+    let counts = items(&agent.get("/history")).into_iter();
+    let recorded: u64 = counts.filter_map(|entry| entry["count"].as_u64()).sum();
+    assert_eq!(recorded, ROUNDS as u64);
     assert!(agent.stop().success());
     let total: u64 = (0..FAULTS)
         .map(|n| reported(&node, &format!("Fault{n}")))
@@ -86,6 +90,7 @@ fn runs_on_with_state_folder(prepare: &str, cause: &str) {
     fs::create_dir(agent.file("state")).unwrap();
     let mut agent = with_mounts(agent, prepare).started();
     assert_detects(&agent, &node);
+    assert_eq!(agent.history("FanStopped").len(), 1);
     assert!(agent.stop().success());
     let log = agent.log();
     assert_eq!(
@@ -266,6 +271,11 @@ fn a_storm_of_oom_kills_is_counted_exactly_and_hides_no_rare_fault() {
             .count(),
         200
     );
+    let entries = agent.history("OOMKilling");
+    let recorded: u64 = entries.iter().filter_map(|it| it["count"].as_u64()).sum();
+    assert_eq!(recorded, u64::from(KILLS));
+    assert!(entries.len() < 60, "{} entries", entries.len());
+    assert_eq!(agent.history("FanStopped").len(), 1);
 
     assert!(agent.stop().success());
     // The node's own budget, and one event for each of 4 workloads in 16 namespaces.

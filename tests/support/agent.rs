@@ -289,6 +289,18 @@ impl Agent {
         });
     }
 
+    /// One of our commands, run on its node.
+    pub fn command(&self, args: &[&str]) -> super::Outcome {
+        let port = format!("--port={}", self.port.number);
+        super::run(nodevigil().args(args).arg(port), "")
+    }
+
+    /// The entries of `/history` with this reason.
+    #[track_caller]
+    pub fn history(&self, reason: &str) -> Vec<Value> {
+        items(&self.get(&format!("/history?reason={reason}")))
+    }
+
     /// Plays a real report of a hung containerd, and shows that task in `/proc` to match.
     pub fn hang_containerd(&self) {
         (self.host).process(109, "containerd", 'D', "/system.slice/containerd.service");

@@ -11,8 +11,8 @@ use std::{
 use tempfile::TempDir;
 
 use super::{
-    Api, MERGE_PATCH, Node, Port, Process, Reply, Signal, Value, json, process::read_log, program,
-    repo, run, temp_dir, wait_until,
+    Api, MERGE_PATCH, Node, Outcome, Port, Process, Reply, Signal, Value, json, nodevigil,
+    process::read_log, program, repo, run, temp_dir, wait_until,
 };
 
 pub(super) const NODE_NAME_EXTRA: &str = "authentication.kubernetes.io/node-name";
@@ -231,6 +231,14 @@ impl Cluster {
         command.env("KUBECONFIG", self.kubeconfig());
         command.env("KUBECACHEDIR", self.file("kubectl-cache"));
         command
+    }
+
+    /// One of our commands, run from outside as the administrator.
+    pub fn nodevigil(&self, args: &[&str]) -> Outcome {
+        run(
+            nodevigil().env("KUBECONFIG", self.kubeconfig()).args(args),
+            "",
+        )
     }
 
     /// The output of a kubectl command that must succeed.

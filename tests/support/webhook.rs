@@ -28,20 +28,22 @@ struct Shared {
     calls: usize,
 }
 
+/// A server's TLS for loopback, and its certificate.
+pub(super) fn tls_identity() -> (Arc<ServerConfig>, String) {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = identity.signing_key.serialize_der().try_into().unwrap();
+    #[expect(deprecated, reason = "the agent links this provider and no other")]
+    let provider = rustls::crypto::ring::default_provider();
+    let tls = ServerConfig::builder_with_provider(provider.into());
+    let tls = (tls.with_safe_default_protocol_versions().unwrap()).with_no_client_auth();
+    let tls = tls.with_single_cert(vec![identity.cert.der().clone()], key);
+    (tls.unwrap().into(), identity.cert.pem())
+}
+
 impl Webhook {
     /// It allows all at once, until it is told otherwise. `resources` are of the core group.
     pub fn on(node: &Node, resources: &[&str]) -> Self {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let key = identity.signing_key.serialize_der().try_into().unwrap();
-        #[expect(deprecated, reason = "the agent links this provider and no other")]
-        let provider = rustls::crypto::ring::default_provider();
-        let tls = ServerConfig::builder_with_provider(provider.into());
-        let tls = (tls.with_safe_default_protocol_versions().unwrap()).with_no_client_auth();
-        let tls = tls.with_single_cert(vec![identity.cert.der().clone()], key);
-        let (tls, listener) = (
-            Arc::new(tls.unwrap()),
-            TcpListener::bind("127.0.0.1:0").unwrap(),
-        );
+        let (listener, (tls, pem)) = (TcpListener::bind("127.0.0.1:0").unwrap(), tls_identity());
         let is_the_agent = format!(
             "request.userInfo.?extra[?'{NODE_NAME_EXTRA}'].orValue([]) == ['{}']",
             node.name
@@ -51,7 +53,7 @@ impl Webhook {
             "name": "webhook.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
             "clientConfig": {
                 "url": format!("https://{}", listener.local_addr().unwrap()),
-                "caBundle": BASE64_STANDARD.encode(identity.cert.pem()),
+                "caBundle": BASE64_STANDARD.encode(pem),
             },
             "rules": [rule("*", resources), rule("UPDATE", &["nodes"])],
             "matchConditions": [{"name": "agent", "expression": is_the_agent}],

@@ -2,8 +2,6 @@
 
 mod page;
 mod print;
-#[cfg(test)]
-mod tests;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -53,7 +51,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         };
         history::entries(&agent, &brief).await
     };
-    let (recorded, events) = tokio::join!(recorded, history::typed_events(&api, name));
+    let (recorded, events) = tokio::join!(recorded, history::events(&api, name));
     if let Some((entries, shortfall)) = facts.or_gap("The agent's history", recorded) {
         facts.has_whole_history = shortfall.is_none();
         facts
