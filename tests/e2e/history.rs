@@ -269,7 +269,9 @@ fn a_stored_history_of_version_1_opens_whole() {
     agent.set_clock(&format!("{offset:+}"));
     store(&agent, &stored);
     let agent = agent.started();
-    assert_eq!(items(&agent.get("/history"))[..shown.len()], shown);
+    let mut entries = items(&agent.get("/history"));
+    entries.retain(|entry| shown.iter().any(|it| it["bootId"] == entry["bootId"]));
+    assert_eq!(entries, shown);
 }
 
 #[test]

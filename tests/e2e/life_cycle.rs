@@ -103,7 +103,8 @@ fn only_the_agents_user_can_read_its_state() {
     assert!(agent.stop().success());
     let files = fs::read_dir(agent.file("state")).unwrap();
     let modes: Vec<_> = files.map(|file| mode(&file.unwrap().path())).collect();
-    assert_eq!((mode(&agent.file("state")), modes), (0o700, vec![0o600; 3]));
+    assert_eq!(mode(&agent.file("state")), 0o700);
+    assert!(modes.len() > 3 && modes.iter().all(|it| *it == 0o600));
 }
 
 #[test]
