@@ -55,7 +55,7 @@ need_control_plane() {
 
 # Leaves all that a cluster with a node needs on the PATH.
 need_whole_kubernetes() {
-  local programs=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet)
+  local programs=(etcd kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet)
   have "${programs[@]}" && return
   install_kubernetes "Put ${programs[*]} on the PATH"
   PATH=$KUBEBUILDER_ASSETS:$PATH
@@ -137,6 +137,7 @@ need_test_tools() {
   need_cargo
   need_control_plane
   [[ -x ${KUBEBUILDER_ASSETS:-}/kube-controller-manager ]] || need_from_conda kube-controller-manager kubernetes-server=1.34
+  [[ -x ${KUBEBUILDER_ASSETS:-}/kubeadm ]] || need_from_conda kubeadm kubernetes-server=1.34
   need_helm
   need_helm_3
   need_from_conda shellcheck shellcheck

@@ -127,5 +127,6 @@ pub fn pod_merge() -> impl FnMut(Vec<ApiPod>) {
     move |listed| {
         let (pods, undecodable) = (listed.into_iter().map(|pod| pod.0).collect(), Vec::new());
         known.step(PodInput::ApiListed { pods, undecodable }, now);
+        drop(known.take_lines());
     }
 }

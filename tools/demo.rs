@@ -3,7 +3,9 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use support::{Agent, NETWORK_GATE, NOT_READY, Node, kubelet, text};
+use support::{Agent, NETWORK_GATE, NOT_READY, Node, kubeadm, kubelet, text, wait_until};
+
+const ETCD: &str = "/etc/kubernetes/manifests/etcd.yaml";
 
 fn main() {
     step("Starting etcd and kube-apiserver on loopback, and applying daemonset.yaml");
@@ -14,7 +16,11 @@ fn main() {
 
     step("Starting the agent on a tainted node, with this config");
     NETWORK_GATE.lines().for_each(show);
-    let agent = Agent::new(&node, NETWORK_GATE).started();
+    let agent = Agent::new(&node, NETWORK_GATE);
+    let [etcd, ..] = kubeadm::manifests(&node.name, "10.0.0.1");
+    agent.host.write(ETCD, &etcd);
+    kubeadm::mirror(&node, &etcd).set_ready(true);
+    let agent = agent.started();
     agent.wait_for_pod(&web);
 
     step("The gate waits for the network's pod");
@@ -25,6 +31,22 @@ fn main() {
     cni.set_ready(true);
     node.wait_for_no_taint(NOT_READY);
     show_taints(&node);
+
+    step("kubeadm's etcd.yaml is upgraded, and the kubelet's part is played");
+    let upgraded = etcd
+        .replace("/etcd:", "/etcd:new-")
+        .replace("--snapshot-count=1", "--snapshot-count=2");
+    wait_until("etcd", || agent.get("/pods/static")[0]["state"] == "ready");
+    agent.host.write(ETCD, &upgraded);
+    show(text(&node.wait_for_event("StaticPodChanged")["message"]));
+    kubeadm::mirror(&node, &upgraded).set_ready(true);
+    for command in [
+        &["pods", "wait", "kube-system/etcd"][..],
+        &["pods", "--static"],
+    ] {
+        show(&format!("$ nodevigil {}", command.join(" ")));
+        agent.command(command).success().lines().for_each(show);
+    }
 
     step("The kernel logs an OOM kill in a pod (a real capture, given this pod's UID)");
     agent.kmsg.play_oom_kill_in(&web);

@@ -119,7 +119,7 @@ END
     reply=$(on_node "$route")
     [[ $reply == *KernelDeadlock* && $reply != *hog* ]] || flunk "$route gave: $reply"
   done
-  for route in pods pods/changes problems history gates status; do
+  for route in pods pods/static pods/changes problems history gates status; do
     [[ $(on_node "! $nobody:20266/$route") == *403* ]] || flunk "any user can read /$route"
   done
 
@@ -230,6 +230,7 @@ run_checks() {
   check_oom_kill
   check_history
   check_manifests
+  check_rollouts
   check_ext4
   check_replacement
   check_hung_mount

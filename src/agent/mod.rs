@@ -72,7 +72,6 @@ impl Reach {
 struct Agent {
     state: State,
     host: Host,
-    history: Arc<history::Store>,
     tasks: JoinSet<()>,
     /// Absent once the agent is stopping.
     detectors: Option<Detectors>,
@@ -119,7 +118,11 @@ pub async fn run(launch: Launch) -> Result<()> {
     let is_shadow = reach.reads && !reach.taints;
     let ((folder, stored), boot) = tokio::join!(state_file::load(state_dir), boot_of(&host));
     let history = Arc::new(history::Store::new(&folder.path, &node_name, &boot));
-    let recalled = state_file::recall(history.clone(), &folder).await;
+    let pod_record = Arc::new(history.pod_record(host::now()));
+    let (recalled, snapshots) = tokio::join!(
+        state_file::recall(history.clone(), &folder),
+        state_file::recall_pods(&pod_record, &folder)
+    );
     let context = RunContext {
         node_name: node_name.clone(),
         boot: boot.clone(),
@@ -137,6 +140,7 @@ pub async fn run(launch: Launch) -> Result<()> {
         )
     });
     let (mut state, config_watch) = first_state(loader, stored, context, reach, &inputs)?;
+    state.pods.recall(snapshots);
     if let Some(new) = state.keep_history(recalled, host::now()) {
         tokio::spawn(look_at_last_boot(host.clone(), new, boot, inputs.clone()));
     }
@@ -151,8 +155,7 @@ pub async fn run(launch: Launch) -> Result<()> {
             .map(|settings| stats::start(settings, &host, &mut tasks))
             .collect(),
         detectors: Some(Detectors::new(host.clone(), &node_name, inputs.clone())?),
-        saver: Saver::start(folder, history.clone(), is_shadow)?,
-        history,
+        saver: Saver::start(folder, history, pod_record, is_shadow)?,
         host,
         retry_at: None,
         tasks,
@@ -224,6 +227,7 @@ impl Agent {
         self.state.step(input, now);
         let saved = self.state.take_save(now);
         self.saver.record(self.state.take_history(saved.is_some()));
+        self.saver.record_pods(self.state.pods.take_lines());
         if let Some(saved) = saved {
             self.saver.save(saved);
         }
@@ -256,7 +260,8 @@ impl Agent {
                 api: self.cluster.as_ref().map(Cluster::api),
                 has_all_ports: Arc::strong_count(&self.unopened_ports) == 1,
                 samples: &self.samples,
-                history: &self.history,
+                history: &self.saver.history,
+                pod_record: &self.saver.pod_record,
             },
             host::now(),
         );

@@ -19,12 +19,13 @@ use nix::unistd::Uid;
 use tokio::sync::oneshot;
 
 use crate::{
-    history::{self, Line, Recalled},
+    history::{self, Line, Recalled, pods},
     host::{
         self,
         detached::Detached,
         state_folder::{PRIVATE, StateFolder, is_taken},
     },
+    model::pod::Source,
     problems::Saved,
 };
 
@@ -90,6 +91,26 @@ pub async fn recall(history: Arc<history::Store>, folder: &StateFolder) -> Recal
     })
 }
 
+/// The same for the pod record, which then goes on from its end. Gives each source's last snapshot.
+pub async fn recall_pods(record: &Arc<pods::Record>, folder: &StateFolder) -> [pods::Snapshot; 3] {
+    if folder.is_out_of_reach {
+        return Default::default();
+    }
+    let reader = record.clone();
+    let read = Detached::default().run(LOAD_TIMEOUT, move || reader.recall());
+    let recalled = read.await.flatten().inspect(|it| record.resume(it));
+    recalled.map_or_else(
+        |error| {
+            let folder = folder.path.display();
+            tracing::warn!(
+                "cannot read the pod record in {folder}, and starts without it: {error}"
+            );
+            Default::default()
+        },
+        |it| it.snapshots,
+    )
+}
+
 /// A config can name programs to run, so one that another user has put here is not ours.
 fn read_config(folder: &Path) -> Option<String> {
     let file = host::open(&folder.join(CONFIG)).ok()?;
@@ -124,7 +145,8 @@ fn read(folder: &Path) -> Option<Saved> {
 /// Writes on a thread of its own, since the disk may be the very thing that hangs.
 pub struct Saver {
     latest: Arc<Mutex<Snapshot>>,
-    history: Arc<history::Store>,
+    pub history: Arc<history::Store>,
+    pub pod_record: Arc<pods::Record>,
     changed: SyncSender<()>,
     ended: oneshot::Receiver<()>,
 }
@@ -141,9 +163,11 @@ impl Saver {
     pub fn start(
         mut folder: StateFolder,
         history: Arc<history::Store>,
+        pod_record: Arc<pods::Record>,
         is_shadow: bool,
     ) -> io::Result<Self> {
         let mut writer = history::Writer::new(history.clone(), host::now());
+        let mut pod_writer = pods::Writer::new(pod_record.clone());
         let (latest, (changed, changes)) =
             (Arc::<Mutex<Snapshot>>::default(), mpsc::sync_channel(1));
         let ((end, ended), snapshots) = (oneshot::channel(), latest.clone());
@@ -154,7 +178,25 @@ impl Saver {
                 let snapshot = host::lock(&snapshots).clone();
                 let had_failed = outcome.is_err();
                 outcome = write(&mut folder, &mut writer, snapshot, &mut kept);
-                retry = outcome.as_ref().map_or(SAVE_RETRY, |()| Duration::MAX);
+                let wait = if is_taken(&outcome) {
+                    Ok(None)
+                } else {
+                    pod_writer.flush(&folder, host::now())
+                };
+                retry = wait
+                    .as_ref()
+                    .ok()
+                    .copied()
+                    .flatten()
+                    .unwrap_or(Duration::MAX);
+                // A write that only waits for its turn shows no recovery.
+                let is_still_failing = had_failed && retry != Duration::MAX;
+                outcome = outcome.and(wait.map(drop));
+                if outcome.is_err() {
+                    retry = retry.min(SAVE_RETRY);
+                } else if is_still_failing {
+                    outcome = Err(io::ErrorKind::Other.into());
+                }
                 if let (Err(error), false) = (&outcome, had_failed) {
                     let folder = folder.path.display();
                     tracing::warn!(
@@ -177,6 +219,7 @@ impl Saver {
         Ok(Self {
             latest,
             history,
+            pod_record,
             changed,
             ended,
         })
@@ -194,6 +237,13 @@ impl Saver {
         }
     }
 
+    pub fn record_pods(&self, lines: Vec<(Source, pods::Line)>) {
+        if !lines.is_empty() {
+            self.pod_record.add(lines);
+            let _ = self.changed.try_send(());
+        }
+    }
+
     /// Keeps the text of the config in use, for a start that finds the file refused.
     pub fn keep_config(&self, text: &Arc<str>) {
         let before = std::mem::replace(&mut host::lock(&self.latest).config, text.clone());
@@ -204,6 +254,7 @@ impl Saver {
 
     /// Waits for the last write, but no longer than `timeout`.
     pub async fn finish(self, timeout: Duration) {
+        self.pod_record.stop();
         // One more try, if the last has failed.
         let _ = self.changed.try_send(());
         drop(self.changed);

@@ -11,6 +11,7 @@ mod unit_journal;
 pub use self::{
     context::{CheckContext, Shared},
     runner::Runner,
+    runtime::given_socket as runtime_socket,
     spec::CheckSpec,
 };
 

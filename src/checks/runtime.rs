@@ -18,6 +18,7 @@ use crate::{
         builtin_conditions::CONTAINER_RUNTIME_UNHEALTHY,
         finding::{Attribution, Finding, Verdict},
         options::CheckOption,
+        plan::{Fragment, Task},
         time::show_duration,
     },
 };
@@ -47,6 +48,14 @@ pub static SPEC: CheckSpec = CheckSpec {
         })
     },
 };
+
+/// The socket that the config gives this check.
+pub fn given_socket(builtin: &Fragment) -> Option<PathBuf> {
+    builtin.probes.iter().find_map(|probe| match &probe.task {
+        Task::Check { name, options } if *name == SPEC.name => options.get(&SOCKET),
+        _ => None,
+    })
+}
 
 struct Runtime {
     /// The config's socket.

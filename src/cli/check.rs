@@ -84,6 +84,9 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     }
 
     output::unless_closed(if flags.format.is_json() {
+        for warning in look.state.pods.warnings() {
+            eprintln!("warning: {warning}");
+        }
         look.incidents.iter().try_for_each(output::json_line)
     } else {
         look.print()
@@ -119,7 +122,7 @@ fn for_one_look(mut plan: Plan) -> Plan {
     {
         log.lookback = Duration::MAX;
     }
-    plan.settings.pods.api = false;
+    (plan.settings.pods.api, plan.settings.pods.grace) = (false, Duration::ZERO);
     plan.gates.clear();
     plan
 }
@@ -134,6 +137,7 @@ impl Look {
             for input in inputs {
                 self.take(Input::Pods(input));
             }
+            self.take(Input::Tick);
         });
         let stats = self.state.pods.stats();
         let pods = stats.iter().map(|source| source.pods).sum();
@@ -227,6 +231,9 @@ impl Look {
                     },
                 )?;
             }
+        }
+        for warning in self.state.pods.warnings() {
+            table.row(UNSURE, [MANIFESTS, "warning", &warning])?;
         }
         table.finish()?;
         let mut table = Table::new(["AGE", "REASON", "CONDITION", "MESSAGE"]);

@@ -78,9 +78,13 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
 
 pub async fn read_node(api: &Api, name: &str) -> Result<Node> {
     let node = nodes::read_node(api, name).await;
-    (node.map_err(|failure| needing("get nodes", failure))?)
-        .with_context(|| format!("there is no Node {name:?}"))
+    let node = node.map_err(|failure| needing("get nodes", failure))?;
+    Ok(node.ok_or_else(|| NoSuchNode(name.to_owned()))?)
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no Node {0:?}")]
+pub struct NoSuchNode(String);
 
 /// From an older agent, what it has instead, with a word on that.
 pub async fn entries(agent: &Agent, filter: &Filter) -> Result<(Vec<Entry>, Option<String>)> {

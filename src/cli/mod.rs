@@ -2,6 +2,7 @@
 
 mod check;
 mod cleanup;
+mod drift;
 mod explain;
 mod fleet;
 mod history;
@@ -10,6 +11,7 @@ mod legibility;
 mod logging;
 mod obeyed;
 mod output;
+mod pods;
 mod remote;
 mod replay;
 mod run;
@@ -60,6 +62,10 @@ enum Command {
     Why(why::Flags),
     /// List a node's incidents, over restarts and reboots
     History(history::Flags),
+    /// List a node's pods or its static pods' rollouts, follow their changes, or wait for one
+    Pods(pods::Flags),
+    /// Show where nodes' static pods differ
+    Drift(drift::Flags),
     /// Say what a reason means, how it clears and what to do
     Explain(explain::Flags),
     /// Look at this machine once: host checks, the kernel log since boot, and manifests
@@ -150,6 +156,8 @@ fn run_command(cli: Cli) -> ExitCode {
         None | Some(Command::Run) => block_on(run::run(&shared, run, &exporter)),
         Some(Command::Why(flags)) => block_on(why::run(&shared, &flags)),
         Some(Command::History(flags)) => block_on(history::run(&shared, &flags)),
+        Some(Command::Pods(flags)) => block_on(pods::run(&shared, &flags)),
+        Some(Command::Drift(flags)) => block_on(drift::run(&shared, &flags)),
         Some(Command::Explain(flags)) => explain::run(&flags),
         Some(Command::Check(flags)) => block_on(check::run(&shared, &flags)),
         Some(Command::Replay(flags)) => replay::run(&shared, &flags),

@@ -12,17 +12,21 @@ const RULES: [&str; 6] = [
     "custom-plugin-monitors",
 ];
 
+/// Those that a command hands down to its own subcommands.
+const OWN_GLOBALS: [&str; 3] = ["node", "namespace", "output"];
+
 fn obeys(command: &str, flag: &Arg) -> bool {
     let flag = flag.get_long().unwrap_or_default();
     let (own, takes_rules): (&[&str], _) = match command {
         "check" | "validate" => (&["host-root", "node-name"], true),
         "replay" => (&["host-root"], true),
         "cleanup" => (&["host-root", "node-name", "kubeconfig", "context"], true),
-        "status" | "history" => (
+        "status" | "history" | "pods" => (
             &["host-root", "kubeconfig", "context", "address", "port"],
             false,
         ),
         "why" => (&["kubeconfig", "context", "port"], false),
+        "drift" => (&["kubeconfig", "context"], false),
         "explain" => (&[], false),
         _ => return true,
     };
@@ -47,10 +51,12 @@ pub fn refusal(top: &Command, matches: &ArgMatches) -> Option<String> {
             ("status", "kubeconfig" | "context") if !asks_the_cluster => {
                 " without --node or --all-nodes"
             }
-            ("history", "address") if asks_the_cluster => " with --node",
-            ("history", "kubeconfig" | "context") if !asks_the_cluster => " without --node",
+            ("history" | "pods", "address") if asks_the_cluster => " with --node",
+            ("history" | "pods", "kubeconfig" | "context") if !asks_the_cluster => {
+                " without --node"
+            }
             _ if obeys(command, flag) => return None,
-            ("status" | "history", "node-name") => ": give --node",
+            ("status" | "history" | "pods", "node-name") => ": give --node",
             ("cleanup", "shadow") => ": give --dry-run",
             ("status" | "cleanup", "apiserver-override") => {
                 ", which only the agent takes: give --kubeconfig"
@@ -66,11 +72,20 @@ pub fn with_fitting_help(mut top: Command) -> Command {
     top.build();
     for command in top.get_subcommands_mut() {
         let name = command.get_name().to_owned();
-        *command = std::mem::take(command).mut_args(|flag| {
-            let is_ignored = flag.is_global_set() && !obeys(&name, &flag);
-            let is_hidden = is_ignored || flag.is_hide_set();
-            flag.hide(is_hidden)
-        });
+        let own = command
+            .get_arguments()
+            .filter(|it| it.get_long().is_some_and(|it| OWN_GLOBALS.contains(&it)));
+        let own: Vec<_> = own.map(|it| it.get_id().clone()).collect();
+        let hide = |command: &mut Command| {
+            *command = std::mem::take(command).mut_args(|flag| {
+                let is_ignored =
+                    flag.is_global_set() && !obeys(&name, &flag) && !own.contains(flag.get_id());
+                let is_hidden = is_ignored || flag.is_hide_set();
+                flag.hide(is_hidden)
+            });
+        };
+        hide(command);
+        command.get_subcommands_mut().for_each(hide);
     }
     top
 }

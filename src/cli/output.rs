@@ -29,7 +29,14 @@ pub const PLAIN: Style = Style::new();
 #[derive(Debug, Args)]
 pub struct Format {
     /// A table, or one JSON object a line
-    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        value_name = "FORMAT"
+    )]
     output: Kind,
 }
 
@@ -124,8 +131,9 @@ pub fn condition_cell(incident: &Incident) -> (Style, String) {
     }
 }
 
-/// A row's style shows in its second column, and only on a terminal.
+/// A row's style shows in one column, and only on a terminal.
 pub struct Table<const COLUMNS: usize> {
+    styled: usize,
     /// Until it is printed.
     heading: Option<[&'static str; COLUMNS]>,
     widths: [usize; COLUMNS],
@@ -138,7 +146,13 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
             heading: Some(heading),
             widths: heading.map(str::len),
             rows: Vec::new(),
+            styled: 1,
         }
+    }
+
+    /// In place of the second column.
+    pub fn styling(self, styled: usize) -> Self {
+        Self { styled, ..self }
     }
 
     pub fn row(&mut self, style: Style, cells: [&str; COLUMNS]) -> io::Result<()> {
@@ -163,7 +177,8 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
         line("")
     }
 
-    fn print(&mut self) -> io::Result<()> {
+    /// Prints the rows so far.
+    pub fn print(&mut self) -> io::Result<()> {
         let mut page = Vec::new();
         if let Some(heading) = self.heading.take() {
             let bold = Style::new().bold();
@@ -185,7 +200,7 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
             .zip(self.widths)
             .enumerate()
             .map(|(column, (cell, width))| {
-                let style = if column == 1 { style } else { PLAIN };
+                let style = if column == self.styled { style } else { PLAIN };
                 format!("{style}{cell}{style:#}{}", " ".repeat(width - cell.width()))
             });
         padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()

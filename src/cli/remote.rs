@@ -37,7 +37,7 @@ const MAX_BODY: usize = 32 << 20;
 #[derive(Debug, Args)]
 pub struct Namespace {
     /// The namespace of the agent's pods
-    #[arg(long, short, default_value = DEFAULT_NAMESPACE, value_name = "NAME")]
+    #[arg(long, short, global = true, default_value = DEFAULT_NAMESPACE, value_name = "NAME")]
     pub namespace: String,
 }
 
@@ -203,4 +203,4 @@ pub async fn body_of(response: Response<Incoming>, route: &str) -> Result<Vec<u8
 
 #[derive(Debug, thiserror::Error)]
 #[error("the agent is an older one, which has no {0}")]
-pub struct TooOld(String);
+pub struct TooOld(pub String);

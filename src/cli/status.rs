@@ -145,10 +145,11 @@ impl Local {
     fn print_agent(&self) -> io::Result<()> {
         let mut table = Table::new(["POD SOURCE", "STATE", "PODS", "ERROR"]);
         for source in &self.agent.pod_sources {
-            let (style, state) = if source.ready {
-                (GOOD, "ready")
-            } else {
-                (UNSURE, "not ready")
+            let (style, state) = match (source.ready, source.stale) {
+                (_, true) => (BAD, "stale"),
+                (true, _) => (GOOD, "ready"),
+                _ if source.error.is_some() => (BAD, "failed"),
+                _ => (UNSURE, "starting"),
             };
             table.row(
                 style,
@@ -161,6 +162,9 @@ impl Local {
             )?;
         }
         table.finish()?;
+        for warning in &self.agent.manifest_warnings {
+            output::line(&format!("warning: {warning}"))?;
+        }
         let mut table = Table::new(["DETECTOR", "STATE", "ERROR"]);
         for (name, error) in self
             .agent

@@ -29,6 +29,9 @@ pub struct Flags {
     /// The version of that kubelet
     #[arg(long, default_value = "1.34", value_parser = minor_version, value_name = "VERSION")]
     kubelet_version: u32,
+    /// Also fail on a field that the kubelet ignores and, with --host-root, on a hostPath that must exist and does not
+    #[arg(long, requires = "manifests")]
+    strict: bool,
     /// Check the config in this file of the Helm chart's values
     #[arg(long, value_name = "FILE")]
     values: Option<PathBuf>,
@@ -63,12 +66,7 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         valid &= config(shared, values, &flags.format)?;
     }
     if let Some(path) = &flags.manifests {
-        valid &= manifests(
-            path,
-            shared.given_node_name(),
-            flags.kubelet_version,
-            &flags.format,
-        )?;
+        valid &= manifests(path, shared, flags)?;
     }
     Ok(Outcome::of(!valid))
 }
@@ -140,13 +138,14 @@ fn summary(plan: &Plan) -> String {
     parts.map(|(count, noun)| counted(count, noun)).join(", ")
 }
 
-fn manifests(
-    path: &Path,
-    node_name: Option<&str>,
-    kubelet_minor: u32,
-    format: &Format,
-) -> Result<bool> {
-    let verdicts = sources::verdicts(path, node_name, kubelet_minor)
+fn manifests(path: &Path, shared: &Shared, flags: &Flags) -> Result<bool> {
+    let (kubelet_minor, format) = (flags.kubelet_version, &flags.format);
+    let node = shared
+        .host_root
+        .as_ref()
+        .map(|_| shared.host())
+        .transpose()?;
+    let verdicts = sources::verdicts(path, shared.given_node_name(), kubelet_minor, node.as_ref())
         .with_context(|| format!("cannot read {}", path.display()))?;
     let faulty = verdicts
         .iter()
@@ -157,7 +156,11 @@ fn manifests(
     } else {
         print_manifests(&verdicts, faulty, kubelet_minor)
     })?;
-    Ok(faulty == 0)
+    let warnings = verdicts.iter().map(|it| it.warnings.len()).sum();
+    if flags.strict && warnings > 0 {
+        eprintln!("--strict fails on {}", counted(warnings, "warning"));
+    }
+    Ok(faulty == 0 && !(flags.strict && warnings > 0))
 }
 
 fn print_manifests(verdicts: &[FileVerdict], faulty: usize, kubelet_minor: u32) -> io::Result<()> {

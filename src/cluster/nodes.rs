@@ -15,6 +15,7 @@ use super::{
 use crate::model::{
     names,
     node::{Node, time_if_readable},
+    selector::Selector,
 };
 
 /// As kubectl asks for.
@@ -74,12 +75,39 @@ pub async fn read_nodes<T: Send + 'static>(
     decode: fn(&str) -> T,
 ) -> Result<Vec<T>, Failure> {
     let Some(name) = name else {
-        return list_in_pages(api, "/api/v1/nodes?", decode).await;
+        return select_nodes(api, None, decode).await;
     };
     let missing = || Failure::new(404, format_args!("there is no Node {name:?}"));
     Ok(vec![decode(
         &read_node_json(api, name).await?.ok_or_else(missing)?,
     )])
+}
+
+pub async fn select_nodes<T: Send + 'static>(
+    api: &Api,
+    selector: Option<&Selector>,
+    decode: fn(&str) -> T,
+) -> Result<Vec<T>, Failure> {
+    let encoded = |it: &Selector| {
+        form_urlencoded::byte_serialize(it.to_string().as_bytes()).collect::<String>()
+    };
+    let query = selector
+        .map(|it| format!("labelSelector={}&", encoded(it)))
+        .unwrap_or_default();
+    list_in_pages(api, &format!("/api/v1/nodes?{query}"), decode).await
+}
+
+pub async fn read_pods_on<T: Send + 'static>(
+    api: &Api,
+    node: &str,
+    decode: fn(&str) -> T,
+) -> Result<Vec<T>, Failure> {
+    list_in_pages(
+        api,
+        &format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}&"),
+        decode,
+    )
+    .await
 }
 
 /// An event of a Node, whoever wrote it.

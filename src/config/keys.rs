@@ -73,6 +73,8 @@ pub const PODS: &[Key] = &[
     key("url", Text),
     key("headers", Map(&Text)),
     key("api", Flag),
+    key("grace", Duration),
+    key("expected", List(&Text)),
 ];
 
 pub const LOG: &[Key] = &[

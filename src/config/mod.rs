@@ -16,7 +16,7 @@ use std::{fs::File, path::Path, sync::Arc};
 use self::reader::{Field, Mistakes, Table};
 pub use self::schema::json_schema;
 use crate::{
-    host,
+    checks, host,
     model::{
         condition::KUBERNETES_TYPES,
         names,
@@ -28,6 +28,7 @@ use crate::{
 };
 
 const MAX_BYTES: u64 = 1 << 20;
+const MAX_EXPECTED: usize = 64;
 const NO_HEADER: &str =
     "write each HTTP header once, as `Name: value`, with a space after the colon";
 /// A user's file, decoded.
@@ -154,7 +155,10 @@ fn build(root: &Table, text: &str, context: &Context) -> ConfigFile {
         ..
     } = custom::read(root, kernel_log, context.monitors);
     let settings = Settings {
-        pods: read_pods(root),
+        pods: PodSources {
+            runtime_socket: checks::runtime_socket(&builtin),
+            ..read_pods(root)
+        },
         config_text: text.into(),
         config_hash: fingerprint(&[text]),
         workload_names: root
@@ -223,6 +227,22 @@ fn read_pods(root: &Table) -> PodSources {
     sources.manifests = table.read("manifests", Field::node_path);
     sources.url = table.read("url", Field::url);
     sources.api = table.read("api", Field::flag).unwrap_or(true);
+    sources.grace = table.read("grace", Field::span).unwrap_or(sources.grace);
+    for item in table.limited_list("expected", MAX_EXPECTED) {
+        let is_name = |text: &str| {
+            let (namespace, name) = text.split_once('/').unwrap_or(("default", text));
+            names::is_dns_label(namespace)
+                && names::is_dns_subdomain(name)
+                && !Path::new(name)
+                    .extension()
+                    .is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
+        };
+        let name = item.text_that(
+            is_name,
+            "the metadata.name in a manifest, such as etcd or kube-system/etcd",
+        );
+        sources.expected.extend(name.map(str::to_owned));
+    }
     if table.get("url").is_none() {
         table.forbid(
             &["headers"],

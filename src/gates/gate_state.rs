@@ -7,6 +7,7 @@ use super::{
     reboot::Leftovers,
     report::{self, GateView, RequirementView},
     requirements::{Evidence, Facts, judge},
+    waits::Waits,
 };
 use crate::model::{
     condition::{Condition, Status},
@@ -28,6 +29,7 @@ pub struct GateState {
     /// Absent until the Node is known, and where the gate does not select it.
     pub run: Option<Run>,
     leftovers: Leftovers,
+    waits: Option<Waits>,
 }
 
 /// What a gate has decided about one Node object.
@@ -52,6 +54,7 @@ impl GateState {
             requirements: Vec::new(),
             run: None,
             leftovers: Leftovers::default(),
+            waits: None,
         }
     }
 
@@ -78,7 +81,7 @@ impl GateState {
         if !self.is_polling_closely() {
             self.answers.clear();
         }
-        self.run = None;
+        (self.run, self.waits) = (None, None);
     }
 
     /// The status of this gate's condition, as `waiter` sees it. A taint counts from when it is
@@ -157,14 +160,58 @@ impl GateState {
             now: now.wall,
         };
         let view = |requirement| {
-            let Answer { state, why, .. } = judge(requirement, &evidence);
+            let Answer {
+                state,
+                why,
+                since,
+                written,
+            } = judge(requirement, &evidence);
             RequirementView {
+                wait_seconds: None,
+                since: since.or(written),
                 requirement: requirement.to_string(),
                 state,
                 why: one_line(&why),
             }
         };
         self.gate.requires.iter().map(view).collect()
+    }
+
+    /// Call before [`Self::decide`].
+    pub fn time_requirements(&mut self, node: &Node, seen: Situation, boot: &Boot, now: Now) {
+        let is_closed = self
+            .run
+            .as_ref()
+            .and_then(|run| run.pretend)
+            .unwrap_or(seen.tainted);
+        match &mut self.waits {
+            Some(waits) if waits.total.is_none() => {
+                waits.follow(&self.requirements, is_closed, now);
+            }
+            _ if is_closed => {
+                let created = node
+                    .metadata
+                    .creation_timestamp
+                    .filter(|time| *time > boot.began);
+                let has_reclosed = self.waits.is_some()
+                    || (!self.gate.rearms() && (seen.added_by_us || self.run.is_some()));
+                let shown = node
+                    .condition(&self.kind)
+                    .filter(|it| it.status == Status::True && self.run.is_none());
+                let (origin, began) = match created {
+                    _ if has_reclosed => (
+                        "it closed",
+                        shown
+                            .and_then(|it| it.last_transition_time)
+                            .unwrap_or(now.wall),
+                    ),
+                    Some(created) => ("the Node was created", created),
+                    None => ("the node booted", boot.began),
+                };
+                self.waits = Some(Waits::new(origin, began, &self.requirements, now));
+            }
+            _ => {}
+        }
     }
 
     pub fn decide(
@@ -191,10 +238,15 @@ impl GateState {
                 (seen.slot, seen.added_by_us) = (Some(Slot::Granted), run.pretend.is_some());
             }
             let decision = run.memory.decide(gate, seen, now.uptime);
-            notices.extend(
-                (decision.milestones.iter())
-                    .map(|it| report::notice(gate, *it, decision.phase, &self.requirements)),
-            );
+            notices.extend((decision.milestones.iter()).map(|it| {
+                report::notice(
+                    gate,
+                    *it,
+                    decision.phase,
+                    &self.requirements,
+                    self.waits.as_ref(),
+                )
+            }));
             if !gate.dry_run || decision.order == Order::Keep {
                 break decision;
             }
@@ -314,7 +366,15 @@ impl GateState {
             message: run
                 .map_or("the Node is not known", |run| &run.condition.message)
                 .to_owned(),
-            requirements: self.requirements.clone(),
+            requirements: (self.requirements.iter())
+                .map(|view| RequirementView {
+                    wait_seconds: self
+                        .waits
+                        .as_ref()
+                        .map(|it| it.of(&view.requirement, now).as_secs_f64()),
+                    ..view.clone()
+                })
+                .collect(),
         }
     }
 }

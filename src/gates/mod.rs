@@ -8,6 +8,7 @@ mod report;
 mod requirements;
 #[cfg(test)]
 mod tests;
+mod waits;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -118,6 +119,7 @@ impl Gates {
                 overrides.get(name).copied(),
                 self.cap.slot(&state.gate, node),
             );
+            state.time_requirements(node, seen, boot, now);
             let decision = state.decide(node, seen, &mut notices, now);
             let expiry = state.next_expiry(node, now).map(|left| now.uptime + left);
             self.deadline = [self.deadline, decision.deadline, expiry]

@@ -1,8 +1,12 @@
 //! Puts a gate's state into words.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::decision::{Milestone, Phase};
+use super::{
+    decision::{Milestone, Phase},
+    waits::Waits,
+};
 use crate::model::{
     event::Notice,
     gate::{Gate, Mode, Truth},
@@ -30,11 +34,17 @@ pub struct GateView {
     pub requirements: Vec<RequirementView>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RequirementView {
     pub requirement: String,
     pub state: Truth,
     pub why: String,
+    /// Absent if this run of the agent has not seen the gate closed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_seconds: Option<f64>,
+    #[serde(skip)]
+    pub since: Option<Timestamp>,
 }
 
 pub fn reason(phase: Phase) -> &'static str {
@@ -122,11 +132,15 @@ pub fn notice(
     milestone: Milestone,
     phase: Phase,
     requirements: &[RequirementView],
+    waits: Option<&Waits>,
 ) -> Notice {
     let Gate { name, taint, .. } = gate;
     let mut cause = or_all_met(outstanding(requirements));
     if phase == Phase::Overridden {
         cause = format!("ordered by the annotation {}", annotation::OVERRIDE);
+    }
+    if let (Milestone::Opened { .. }, Some(times)) = (milestone, waits.and_then(Waits::in_words)) {
+        cause = format!("{cause}; {times}");
     }
     let (warning, reason, what) = match milestone {
         Milestone::Opened { waited } => (

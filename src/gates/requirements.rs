@@ -18,6 +18,7 @@ use crate::model::{
 };
 
 const NO_NODE: &str = "the Node is not known";
+const NO_POD: &str = "no pod matches";
 const ELSEWHERE: &str = "it does not apply to this node";
 
 /// What requirements are judged on. What comes from the API is absent while its watch is down.
@@ -58,11 +59,13 @@ fn judge_if_it_applies(requirement: &Requirement, evidence: &Evidence) -> Option
             namespace,
             selector,
         } => selected_pod(evidence, namespace, selector),
-        Need::DaemonSet { namespace, name } => ready_pod(evidence, &|pod| {
-            let owner = pod.owner.as_ref();
-            pod.namespace == *namespace
-                && owner.is_some_and(|(kind, owner)| kind == "DaemonSet" && owner == name)
-        }),
+        Need::DaemonSet { namespace, name } => {
+            ready_pod(evidence, &missing(NO_POD, "DaemonSet"), &|pod| {
+                let owner = pod.owner.as_ref();
+                pod.namespace == *namespace
+                    && owner.is_some_and(|(kind, owner)| kind == "DaemonSet" && owner == name)
+            })
+        }
         Need::OwnCondition {
             kind,
             status,
@@ -119,6 +122,9 @@ fn any_of(evidence: &Evidence, alternatives: &[Requirement]) -> Option<Answer> {
     let whys: Vec<_> = telling.map(|answer| answer.why.as_str()).collect();
     Some(Answer {
         state,
+        since: (answers.iter().filter(|it| it.state == Truth::Met))
+            .filter_map(|it| it.since)
+            .min(),
         ..Answer::unknown(whys.join("; "))
     })
 }
@@ -144,7 +150,10 @@ fn node_condition(
             show_duration(rounded_down(age)),
             show_duration(max_age)
         )),
-        _ => answer,
+        _ => Answer {
+            since: actual.last_transition_time,
+            ..answer
+        },
     }
 }
 
@@ -157,10 +166,10 @@ fn rounded_down(age: Duration) -> Duration {
 }
 
 /// What is missing may be missing because the taint keeps its pod off the node.
-fn missing(what: &str) -> Answer {
+fn missing(what: &str, who: &str) -> Answer {
     Answer::new(
         false,
-        format!("{what}; its DaemonSet has to tolerate the taint"),
+        format!("{what}; its {who} has to tolerate the taint"),
     )
 }
 
@@ -176,11 +185,12 @@ fn selected_pod(evidence: &Evidence, namespace: &str, selector: &Selector) -> An
     let is = |matches, pod: &Pod| {
         pod.namespace == namespace && selector.matches_pod(&pod.labels) == matches
     };
-    let answer = ready_pod(evidence, &|pod| is(Some(true), pod));
+    let none = Answer::new(false, NO_POD);
+    let answer = ready_pod(evidence, &none, &|pod| is(Some(true), pod));
     if answer.state != Truth::Unmet {
         return answer;
     }
-    let in_doubt = ready_pod(evidence, &|pod| pod.labels.is_cut && is(None, pod));
+    let in_doubt = ready_pod(evidence, &none, &|pod| pod.labels.is_cut && is(None, pod));
     if in_doubt.state != Truth::Met {
         return answer;
     }
@@ -191,7 +201,7 @@ fn selected_pod(evidence: &Evidence, namespace: &str, selector: &Selector) -> An
     ))
 }
 
-fn ready_pod(evidence: &Evidence, awaited: &dyn Fn(&Pod) -> bool) -> Answer {
+fn ready_pod(evidence: &Evidence, if_none: &Answer, awaited: &dyn Fn(&Pod) -> bool) -> Answer {
     let Some(pods) = evidence.facts.pods else {
         return Answer::unknown("the node's pods are not known");
     };
@@ -208,10 +218,19 @@ fn ready_pod(evidence: &Evidence, awaited: &dyn Fn(&Pod) -> bool) -> Answer {
     let candidates = pods
         .iter()
         .filter(|pod| awaited(pod))
-        .map(|pod| (nearness(pod), &pod.name));
-    match candidates.max() {
-        Some(((rank, state), name)) => Answer::new(rank == 4, format!("pod {name} {state}")),
-        None => missing("no pod matches"),
+        .map(|pod| (nearness(pod), pod));
+    let Some(((rank, state), pod)) =
+        candidates.max_by_key(|(nearness, pod)| (*nearness, &pod.name))
+    else {
+        return if_none.clone();
+    };
+    let trouble = pod.trouble.as_ref().filter(|_| rank == 2);
+    let reason = trouble
+        .map(|it| format!(": {}", it.reason))
+        .unwrap_or_default();
+    Answer {
+        since: pod.ready_since.filter(|_| rank == 4),
+        ..Answer::new(rank == 4, format!("pod {} {state}{reason}", pod.name))
     }
 }
 
@@ -220,7 +239,7 @@ fn csi_driver(facts: &Facts, name: &str, needs_limit: bool) -> Answer {
         return Answer::unknown("the CSINode is not known");
     };
     match drivers.iter().find(|driver| driver.name == name) {
-        None => missing(&format!("driver {name} is not registered")),
+        None => missing(&format!("driver {name} is not registered"), "pod"),
         Some(CsiDriver {
             volume_limit: None, ..
         }) if needs_limit => Answer::new(
@@ -241,7 +260,13 @@ fn resource(facts: &Facts, name: &str, min: &str) -> Answer {
         .get(name)
         .filter(|text| *text != "0")
     else {
-        return missing(&format!("the Node offers no {name}"));
+        let what = format!("the Node offers no {name}");
+        // The kubelet itself offers those with no domain.
+        return if name.contains('/') {
+            missing(&what, "device plugin")
+        } else {
+            Answer::new(false, what)
+        };
     };
     let why = format!("the Node offers {text} {name}, and {min} are needed");
     match quantity::nanos(text).zip(quantity::nanos(min)) {

@@ -29,6 +29,20 @@ pub struct Header {
     pub machine: Machine,
 }
 
+impl Header {
+    /// Why a file with the `other` header is not one to go on with.
+    pub fn why_foreign(&self, other: &Self) -> Option<String> {
+        let version = other.version;
+        if version != VERSION {
+            return Some(format!(
+                "it has format {version}, and this release reads {VERSION}"
+            ));
+        }
+        (other.node != self.node || other.machine.differs_from(self.machine))
+            .then(|| "it is another node's".to_owned())
+    }
+}
+
 /// The agent's first start in a boot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -22,7 +22,7 @@ use crate::{
 };
 
 pub const MAX_BYTES: u32 = 8 << 20;
-const MAX_AGE: Duration = Duration::from_hours(30 * 24);
+pub const MAX_AGE: Duration = Duration::from_hours(30 * 24);
 /// Of the lines of saved vitals.
 const MAX_VITALS: usize = 16;
 const MAX_RECALLED_OPEN: usize = 4096;

@@ -5,6 +5,7 @@
 mod format;
 mod index;
 mod not_ready;
+pub mod pods;
 pub mod reboot;
 mod recorder;
 mod store;

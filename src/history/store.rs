@@ -12,6 +12,7 @@ use std::{
 use super::{
     format::{Header, Line, VERSION},
     index::{Filter, Index, MAX_BYTES, Recalled},
+    pods,
 };
 use crate::{
     host::{self, line_file::LineFile, state_folder::StateFolder},
@@ -49,6 +50,15 @@ impl Store {
         }
     }
 
+    /// The record that lies beside the history.
+    pub fn pod_record(&self, now: Now) -> pods::Record {
+        pods::Record::new(
+            self.path.parent().unwrap_or(&self.path),
+            self.header.clone(),
+            now,
+        )
+    }
+
     /// Readers see them at once.
     pub fn add(&self, lines: Vec<Line>) {
         let mut unwritten = host::lock(&self.unwritten);
@@ -71,21 +81,14 @@ impl Store {
             unwritten.clone(),
             &self.boot_id,
         )?;
-        match index.header.as_ref().and_then(|it| self.why_foreign(it)) {
+        match index
+            .header
+            .as_ref()
+            .and_then(|it| self.header.why_foreign(it))
+        {
             Some(_) => Index::read(None, unwritten, &self.boot_id),
             None => Ok(index),
         }
-    }
-
-    fn why_foreign(&self, header: &Header) -> Option<String> {
-        let version = header.version;
-        if version != VERSION {
-            return Some(format!(
-                "it has format {version}, and this release reads {VERSION}"
-            ));
-        }
-        (header.node != self.header.node || header.machine.differs_from(self.header.machine))
-            .then(|| "it is another node's".to_owned())
     }
 
     pub fn recall(&self, now: Now) -> io::Result<Recalled> {
@@ -210,7 +213,7 @@ impl Writer {
                 }
             })?;
         }
-        if let Some(cause) = header.and_then(|header| store.why_foreign(&header)) {
+        if let Some(cause) = header.and_then(|header| store.header.why_foreign(&header)) {
             fs::rename(&store.path, folder.path.join(SET_ASIDE))?;
             let path = store.path.display();
             tracing::warn!("the history {path} is set aside as {SET_ASIDE}: {cause}");

@@ -1,5 +1,7 @@
 //! Makes the CRI calls that the kubelet cannot do without, by gRPC on the runtime's socket.
 
+pub mod lists;
+
 use std::{
     io::{self, ErrorKind},
     path::Path,
@@ -20,7 +22,7 @@ use crate::model::time::show_duration;
 const SERVICE: &str = "http://localhost/runtime.v1.RuntimeService";
 /// A gRPC frame's header: the compression flag and the length. All zeros is an empty message.
 const EMPTY_FRAME: [u8; 5] = [0; 5];
-/// The rest of a reply is read and dropped.
+/// Of a reply that is only timed. The rest is read and dropped.
 const KEPT_BYTES: usize = 4096;
 /// The kubelet refuses a longer reply.
 const MAX_REPLY: usize = 16 << 20;
@@ -28,8 +30,11 @@ const MAX_REPLY: usize = 16 << 20;
 const WINDOW: u32 = 512 << 10;
 const UNIMPLEMENTED: &str = "gRPC status 12:";
 
+pub type Client = SendRequest<Bytes>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
+    ContainerStatus,
     Version,
     ListPodSandbox,
     ListContainers,
@@ -85,14 +90,25 @@ pub async fn examine(
     timeout: impl Fn(Call) -> Duration,
     connecting: &mut Detached,
 ) -> Result<Health, Failure> {
-    let stream = connect(socket, timeout(Call::Version), connecting).await?;
+    let calls = async |client: &Client| call_all(client, &timeout).await;
+    with_client(socket, timeout(Call::Version), connecting, calls).await
+}
+
+/// `timeout` is for finding the socket.
+pub async fn with_client<T>(
+    socket: &Path,
+    timeout: Duration,
+    connecting: &mut Detached,
+    calls: impl AsyncFnOnce(&Client) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let stream = connect(socket, timeout, connecting).await?;
     let (client, connection) = (h2::client::Builder::new().initial_window_size(WINDOW))
         .initial_connection_window_size(WINDOW)
         .handshake(stream)
         .await?;
-    let mut calls = std::pin::pin!(call_all(&client, timeout));
+    let mut calls = std::pin::pin!(calls(&client));
     tokio::select! {
-        health = &mut calls => health,
+        outcome = &mut calls => outcome,
         // What arrived before the end is still there to read, and so is the error.
         _ = connection => calls.await,
     }
@@ -142,7 +158,8 @@ async fn timed(
             show_duration(timeout)
         )))
     };
-    let reply = tokio::time::timeout(timeout, exchange(client.clone(), call)).await;
+    let reply =
+        tokio::time::timeout(timeout, exchange(client.clone(), call, &[], KEPT_BYTES)).await;
     let is_optional = matches!(call, Call::ListContainers | Call::Status);
     let reply = match reply.unwrap_or_else(late) {
         Err(Failure::Unhealthy(cause)) if is_optional && cause.starts_with(UNIMPLEMENTED) => {
@@ -191,14 +208,22 @@ async fn connect(
         })
 }
 
-async fn exchange(client: SendRequest<Bytes>, call: Call) -> Result<Vec<u8>, Failure> {
+async fn exchange(
+    client: Client,
+    call: Call,
+    message: &[u8],
+    kept_bytes: usize,
+) -> Result<Vec<u8>, Failure> {
     let request = Request::post(format!("{SERVICE}/{call:?}"))
         .header("content-type", "application/grpc")
         .header("te", "trailers")
         .body(())
         .expect("the request is constant");
     let (response, mut sending) = client.ready().await?.send_request(request, false)?;
-    sending.send_data(Bytes::from_static(&EMPTY_FRAME), true)?;
+    let size = u32::try_from(message.len())
+        .unwrap_or_default()
+        .to_be_bytes();
+    sending.send_data([&[0], &size[..], message].concat().into(), true)?;
     let (head, mut body) = response.await?.into_parts();
     // A call that fails at once has its status among the headers.
     grpc_status(&head.headers)?;
@@ -206,7 +231,7 @@ async fn exchange(client: SendRequest<Bytes>, call: Call) -> Result<Vec<u8>, Fai
     while let Some(chunk) = body.data().await {
         let chunk = chunk?;
         body.flow_control().release_capacity(chunk.len())?;
-        reply.extend_from_slice(&chunk[..chunk.len().min(KEPT_BYTES - reply.len())]);
+        reply.extend_from_slice(&chunk[..chunk.len().min(kept_bytes - reply.len())]);
         length += chunk.len();
         if length > MAX_REPLY + EMPTY_FRAME.len() {
             return Err(Failure::Unhealthy("the answer is too long".to_owned()));

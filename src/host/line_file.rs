@@ -2,7 +2,7 @@
 
 use std::{
     fs::{File, Permissions},
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Seek, Write},
     os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
     path::Path,
 };
@@ -65,8 +65,9 @@ impl LineFile {
         self.0.sync_data()
     }
 
-    /// Shows the lines of the first `limit` bytes. Call it once.
+    /// Shows the lines of the first `limit` bytes.
     pub fn scan(&self, limit: u32, each: &mut dyn FnMut(Span, &[u8])) -> io::Result<()> {
+        (&self.0).rewind()?;
         let mut reader = BufReader::new((&self.0).take(limit.into()));
         let (mut line, mut offset) = (Vec::new(), 0);
         loop {

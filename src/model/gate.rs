@@ -210,6 +210,8 @@ pub struct Answer {
     pub why: String,
     /// For a `file` that can outlast a reboot: when the newest match was written.
     pub written: Option<Timestamp>,
+    /// Since when it has held, where the evidence tells.
+    pub since: Option<Timestamp>,
 }
 
 /// Ordered so that "all of" is the minimum and "any of" the maximum.
@@ -227,8 +229,7 @@ impl Answer {
     pub fn new(met: bool, why: impl Into<String>) -> Self {
         Self {
             state: if met { Truth::Met } else { Truth::Unmet },
-            why: why.into(),
-            written: None,
+            ..Self::unknown(why)
         }
     }
 
@@ -237,6 +238,7 @@ impl Answer {
             state: Truth::Unknown,
             why: why.into(),
             written: None,
+            since: None,
         }
     }
 }

@@ -224,6 +224,11 @@ pub enum Task {
         key: String,
         claim: Claim,
     },
+    /// Asks the runtime for these static pods, each a `namespace/name`.
+    Sandboxes {
+        socket: Option<PathBuf>,
+        pods: Vec<String>,
+    },
     Requirement {
         gate: String,
         target: Target,

@@ -3,10 +3,13 @@
 use serde_json::{Value, json};
 
 use super::{Pods, decode};
-use crate::model::{
-    finding::{Finding, Verdict},
-    pod::{Pod, PodInput, PodSources},
-    time::Now,
+use crate::{
+    history::pods::{Line, Operation, Snapshot},
+    model::{
+        finding::{Finding, Verdict},
+        pod::{Pod, PodInput, PodSources, Source},
+        time::Now,
+    },
 };
 
 pub const NODE: &str = "node-a";
@@ -32,6 +35,7 @@ pub fn mirror_pod(name: &str, hash: &str, image: &str) -> Value {
         "kubernetes.io/config.source": "file",
     });
     pod["spec"]["containers"][0]["image"] = json!(image);
+    pod["status"]["conditions"][0]["status"] = json!("True");
     pod
 }
 
@@ -66,18 +70,21 @@ pub struct Tracker {
     pub kubelet_healthy: bool,
     /// Each rule's last result, as the owner of the state keeps them.
     pub results: Vec<Finding>,
+    /// All that the record has been given.
+    pub lines: Vec<(Source, Line)>,
 }
 
 impl Tracker {
     pub fn following(sources: &PodSources) -> Self {
         let now = Now::at(1000);
-        let mut pods = Pods::default();
+        let mut pods = Pods::new(NODE, super::MirrorMemory::default());
         pods.configure(sources, now);
         Self {
             pods,
             now,
             kubelet_healthy: true,
             results: Vec::new(),
+            lines: Vec::new(),
         }
     }
 
@@ -91,12 +98,42 @@ impl Tracker {
 
     /// Returns the input's operations, such as `ADD web`.
     pub fn step(&mut self, input: PodInput) -> Vec<String> {
-        self.pods.changes.clear();
+        let before = self.operations().len();
         self.pods.step(input, self.now);
         self.review();
-        let changes = self.pods.changes.iter();
-        changes
-            .map(|change| format!("{} {}", change.op, change.name))
+        let new = self.operations().into_iter().skip(before);
+        new.map(|it| format!("{} {}", it.op, it.pod.name)).collect()
+    }
+
+    pub fn operations(&self) -> Vec<&Operation> {
+        let entries = self.lines.iter().filter_map(|(_, line)| match line {
+            Line::Operation(stored) => Some(&stored.entry),
+            _ => None,
+        });
+        entries.collect()
+    }
+
+    /// The agent starts again, with what it has saved.
+    pub fn restarted(&self) -> Self {
+        let mut snapshots: [Snapshot; 3] = Default::default();
+        for (source, line) in &self.lines {
+            snapshots[*source as usize].take(serde_json::from_slice(&line.to_json()).unwrap());
+        }
+        let mut next = Self {
+            now: self.now,
+            lines: self.lines.clone(),
+            ..Self::following(&self.pods.sources)
+        };
+        next.pods.memory = serde_json::from_value(json!(self.pods.memory())).unwrap();
+        next.pods.recall(snapshots);
+        next
+    }
+
+    /// Those since the last call, each as `REASON: MESSAGE`.
+    pub fn events(&mut self) -> Vec<String> {
+        let notices = self.pods.take_notices().into_iter();
+        notices
+            .map(|it| format!("{}: {}", it.reason, it.message))
             .collect()
     }
 
@@ -117,11 +154,12 @@ impl Tracker {
     }
 
     pub fn review(&mut self) {
-        if let Some(findings) = self.pods.review(self.kubelet_healthy, self.now) {
+        if let Some(findings) = self.pods.review(Some(self.kubelet_healthy), self.now) {
             self.results
                 .retain(|old| findings.iter().all(|new| new.rule != old.rule));
             self.results.extend(findings);
         }
+        self.lines.extend(self.pods.take_lines());
     }
 
     /// Lets time pass, with a review at each deadline and at no other moment.

@@ -17,8 +17,9 @@ const MANIFEST_EXTENSIONS: [&str; 4] = ["yaml", "yml", "json", "manifest"];
 
 #[derive(Debug, Default)]
 pub struct Inventory {
-    path: PathBuf,
+    pub path: PathBuf,
     path_named: bool,
+    pub is_watched: bool,
     place: Place,
     files: BTreeMap<String, File>,
     url: Url,
@@ -44,6 +45,7 @@ struct File {
     read_error: Option<String>,
     /// Whether its name or its past shows that it is meant as a manifest.
     meant: bool,
+    is_unsettled: bool,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -61,6 +63,7 @@ enum Url {
 
 impl File {
     fn follow(&mut self, content: Content, alone: bool) {
+        self.is_unsettled = content == Content::Unsettled;
         match content {
             Content::Pod(pod) => {
                 *self = Self {
@@ -96,7 +99,8 @@ impl Inventory {
         if self.path != scan.path {
             self.files.clear();
         }
-        (self.path, self.path_named) = (scan.path, scan.path_named);
+        (self.path, self.path_named, self.is_watched) =
+            (scan.path, scan.path_named, scan.is_watched);
         let contents;
         (self.place, contents) = match scan.listing {
             Listing::Missing => (Place::Missing, BTreeMap::new()),
@@ -186,6 +190,41 @@ impl Inventory {
             && self.files.values().all(accounted_for)
     }
 
+    /// Whether each file has been judged, or has proved unreadable.
+    pub fn has_read_all(&self) -> bool {
+        self.files
+            .values()
+            .all(|file| file.judged() || file.read_error.is_some())
+    }
+
+    /// Whether a file is being written, so that any pod may be about to change.
+    pub fn is_unsettled(&self) -> bool {
+        self.files.values().any(|file| file.is_unsettled)
+    }
+
+    /// Whether the pod that a file had may still be in it, though we have none from it.
+    pub fn may_hold_pod(&self, file: &str) -> bool {
+        match self.place {
+            Place::Unseen | Place::Unreadable(_) => true,
+            Place::Missing => false,
+            Place::Folder | Place::File => self.files.get(file).is_some_and(|it| it.pod.is_none()),
+        }
+    }
+
+    pub fn is_refused(&self, file: &str) -> bool {
+        self.files.get(file).is_some_and(|it| it.refusal.is_some())
+    }
+
+    /// A file that holds another version of this pod, which the kubelet does not run.
+    pub fn hidden_version_of(&self, pod: &Pod) -> Option<&str> {
+        let content = |pod: &Pod| pod.manifest.as_ref().map(|it| it.outline.1);
+        let mut pods = self.pods();
+        Some(
+            pods.find(|(_, it)| full_name(it) == full_name(pod) && content(it) != content(pod))?
+                .0,
+        )
+    }
+
     /// Why the path, or a file in it, cannot be read.
     pub fn file_error(&self) -> Option<String> {
         let (path, cause) = match &self.place {
@@ -205,7 +244,7 @@ impl Inventory {
         }
     }
 
-    fn path_of(&self, name: &str) -> String {
+    pub fn path_of(&self, name: &str) -> String {
         match self.place {
             Place::File => self.path.display().to_string(),
             _ => self.path.join(name).display().to_string(),

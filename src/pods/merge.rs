@@ -62,17 +62,24 @@ impl Op {
     }
 }
 
-/// In the order of delivery. A removal carries the pod as it was last stored.
-pub type Operations = Vec<(Op, Arc<Pod>)>;
+/// In the order of delivery, each with the pod as it was before, if it has changed. A removal
+/// carries the pod as it was last stored.
+pub type Operations = Vec<(Op, Arc<Pod>, Option<Arc<Pod>>)>;
 
 /// One source's pods, by UID.
 #[derive(Debug, Default)]
 pub struct Table {
     pods: BTreeMap<String, Arc<Pod>>,
+    /// What the last run of the agent had, until a snapshot tells of it.
+    recalled: BTreeMap<String, Arc<Pod>>,
     ready: bool,
 }
 
 impl Table {
+    pub fn recall(&mut self, pods: impl Iterator<Item = Arc<Pod>>) {
+        self.recalled = pods.map(|pod| (pod.uid.clone(), pod)).collect();
+    }
+
     /// Whether a snapshot has come, even an empty one. The kubelet says so with an ADD of no pods.
     pub fn ready(&self) -> bool {
         self.ready
@@ -91,7 +98,13 @@ impl Table {
     }
 
     /// Follows a full snapshot. Of several pods with one name or UID, the first counts.
-    pub fn replace(&mut self, snapshot: &[Arc<Pod>]) -> Operations {
+    ///
+    /// A recalled pod that it lacks is not removed while `is_undecided`.
+    pub fn replace(
+        &mut self,
+        snapshot: &[Arc<Pod>],
+        is_undecided: &dyn Fn(&Pod) -> bool,
+    ) -> Operations {
         self.ready = true;
         let mut before = mem::take(&mut self.pods);
         let mut names = BTreeSet::new();
@@ -100,18 +113,26 @@ impl Table {
             if self.pods.contains_key(&pod.uid) || !names.insert(full_name(pod)) {
                 continue;
             }
-            let op = Op::between(before.remove(&pod.uid).as_ref(), pod);
-            operations.extend(op.map(|op| (op, pod.clone())));
+            let stored = before
+                .remove(&pod.uid)
+                .or_else(|| self.recalled.remove(&pod.uid));
+            let op = Op::between(stored.as_ref(), pod);
+            operations.extend(op.map(|op| (op, pod.clone(), stored)));
             self.pods.insert(pod.uid.clone(), pod.clone());
         }
-        operations.extend(before.into_values().map(|pod| (Op::Remove, pod)));
-        operations.sort_by_key(|(op, _)| op.delivery_rank());
+        before.extend(self.recalled.extract_if(.., |_, pod| !is_undecided(pod)));
+        operations.extend(before.into_values().map(|pod| (Op::Remove, pod, None)));
+        operations.sort_by_key(|(op, ..)| op.delivery_rank());
         operations
     }
 
     /// Follows a snapshot that differs in this one pod, which takes the place of any namesake.
     pub fn put(&mut self, pod: Arc<Pod>) -> Operations {
-        let op = Op::between(self.get(&pod.uid), &pod);
+        let stored = self
+            .get(&pod.uid)
+            .cloned()
+            .or_else(|| self.recalled.remove(&pod.uid));
+        let op = Op::between(stored.as_ref(), &pod);
         let mut operations = Vec::new();
         if op == Some(Op::Add) {
             let namesake = self.pods().find(|old| full_name(old) == full_name(&pod));
@@ -119,18 +140,19 @@ impl Table {
                 operations = self.remove(&uid);
             }
         }
-        operations.extend(op.map(|op| (op, pod.clone())));
+        operations.extend(op.map(|op| (op, pod.clone(), stored)));
         self.pods.insert(pod.uid.clone(), pod);
         operations
     }
 
     pub fn remove(&mut self, uid: &str) -> Operations {
-        Vec::from_iter(self.pods.remove(uid).map(|pod| (Op::Remove, pod)))
+        let stored = self.pods.remove(uid).or_else(|| self.recalled.remove(uid));
+        Vec::from_iter(stored.map(|pod| (Op::Remove, pod, None)))
     }
 
     /// Removes every pod of a source that is no longer followed.
     pub fn close(&mut self) -> Operations {
-        let operations = self.replace(&[]);
+        let operations = self.replace(&[], &|_| true);
         self.ready = false;
         operations
     }

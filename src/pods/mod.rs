@@ -2,64 +2,58 @@
 //!
 //! [`Pods`] only decides. What reads files and URLs for it is in `sources`.
 
+pub mod canonical;
+mod faults;
 #[cfg(test)]
 mod fixture;
 mod inventory;
 pub mod manifest;
 mod merge;
 mod mirrors;
+mod operations;
+mod outline;
 mod placement;
+mod progress;
 mod reasons;
+mod rollouts;
 mod slim;
 pub mod sources;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod views;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use self::{
+    faults::Outage,
     inventory::Inventory,
-    merge::{Op, Operations, Table},
-    mirrors::{Mirrors, Sides},
+    merge::Table,
     placement::{Departed, uid_on_node},
     reasons::Problem,
-    views::Change,
+    rollouts::Rollouts,
+    suspects::Suspects,
 };
 pub use self::{
     mirrors::MirrorMemory,
     placement::Placement,
-    reasons::fragment,
+    reasons::{fragment, rule_id},
     slim::{Undecodable, decode},
-    views::SourceStats,
+    views::{SourceStats, StaticRow},
 };
-use crate::model::{
-    cluster_view::ApiPods,
-    finding::{ContainerRef, Finding, Verdict},
-    pod::{Pod, PodInput, PodSources},
-    time::Now,
+use crate::{
+    history::pods::Line,
+    model::{
+        cluster_view::ApiPods,
+        event::Notice,
+        finding::{ContainerRef, Finding},
+        histogram::Histogram,
+        plan::Probe,
+        pod::{Pod, PodInput, PodSources, Source},
+        sandbox::Sandbox,
+        time::Now,
+    },
 };
-
-const MAX_CHANGES: usize = 1000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Source {
-    File,
-    Http,
-    Api,
-}
-
-impl Source {
-    const ALL: [Self; 3] = [Self::File, Self::Http, Self::Api];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::File => "file",
-            Self::Http => "http",
-            Self::Api => "api",
-        }
-    }
-}
 
 /// How the `api` source stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,28 +78,49 @@ impl Watch {
 /// The pods of every source, and the problems of the static ones.
 #[derive(Debug, Default)]
 pub struct Pods {
-    follows_static: bool,
+    /// In lower case, as a static pod's name ends in it.
+    node_name: String,
+    sources: PodSources,
     watch: Watch,
-    /// By [`Source`].
+    outage: Outage,
+    /// These four are by [`Source`].
     tables: [Table; 3],
-    /// By [`Source`] and [`Op`].
+    /// Whether the record has had a whole snapshot. Until then nothing is a change.
+    is_listed: [bool; 3],
     counts: [[u64; 5]; 3],
+    ready_times: [Histogram; 3],
+    api_changes: u64,
     /// The UIDs of listed pods of which nothing is known.
     undecoded: Vec<String>,
-    changes: VecDeque<Change>,
+    /// By UID, the uptime at which each pod that has not been Ready came.
+    first_sights: BTreeMap<String, Duration>,
     departed: Departed,
     inventory: Inventory,
-    mirrors: Mirrors,
-    /// The kubelet's health at the last review, unless something that it looks at has changed.
-    reviewed_with: Option<bool>,
+    memory: MirrorMemory,
+    rollouts: Rollouts,
+    /// By `namespace/name`. Absent while the runtime is not asked, or does not answer.
+    sandboxes: Option<BTreeMap<String, Sandbox>>,
+    has_asked_runtime: bool,
+    pub probe: Option<Probe>,
+    suspects: Suspects,
+    /// What was known of the kubelet at the last review, unless something that it looks at has changed.
+    #[expect(
+        clippy::option_option,
+        reason = "it is any value of the review's argument"
+    )]
+    reviewed_with: Option<Option<bool>>,
     findings: Vec<Finding>,
+    lines: Vec<(Source, Line)>,
+    notices: Vec<Notice>,
 }
 
 impl Pods {
-    pub fn with_memory(memory: MirrorMemory) -> Self {
-        let mut pods = Self::default();
-        pods.mirrors.memory = memory;
-        pods
+    pub fn new(node_name: &str, memory: MirrorMemory) -> Self {
+        Self {
+            node_name: node_name.to_lowercase(),
+            memory,
+            ..Self::default()
+        }
     }
 
     /// The rule that has no result while the manifest URL's first answer is still to come.
@@ -114,12 +129,17 @@ impl Pods {
     }
 
     pub fn memory(&self) -> &MirrorMemory {
-        &self.mirrors.memory
+        &self.memory
+    }
+
+    /// The events of rollouts.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        mem::take(&mut self.notices)
     }
 
     /// Call at start and on each reload. The next review then gives its result afresh.
     pub fn configure(&mut self, sources: &PodSources, now: Now) {
-        self.follows_static = sources.static_pods;
+        self.sources.clone_from(sources);
         if !sources.static_pods {
             self.inventory = Inventory::default();
             self.close(Source::File, now);
@@ -137,7 +157,8 @@ impl Pods {
 
     pub fn step(&mut self, input: PodInput, now: Now) {
         let followed = match input {
-            PodInput::Scanned(_) | PodInput::Fetched(_) => self.follows_static,
+            PodInput::Scanned(_) | PodInput::Fetched(_) => self.sources.static_pods,
+            PodInput::Sandboxes(_) => self.probe.is_some(),
             _ => self.watch.followed(),
         };
         // An input can still be queued when a reload turns its source off.
@@ -179,18 +200,33 @@ impl Pods {
                 let snapshot = self.inventory.fetched(fetch);
                 self.follow(Source::Http, snapshot, now);
             }
+            PodInput::Sandboxes(found) => {
+                self.sandboxes =
+                    found.map(|all| all.into_iter().map(|it| (it.key.clone(), it)).collect());
+                (self.has_asked_runtime, self.reviewed_with) = (true, None);
+            }
         }
     }
 
     /// The static pod rules' findings, if they differ from the last ones.
     ///
     /// For each rule that it names it is the whole truth. A rule that cannot be judged yet is left
-    /// out, and keeps its last result.
-    pub fn review(&mut self, kubelet_healthy: bool, now: Now) -> Option<Vec<Finding>> {
+    /// out, and keeps its last result. `kubelet_healthy` is absent where nothing tells.
+    pub fn review(&mut self, kubelet_healthy: Option<bool>, now: Now) -> Option<Vec<Finding>> {
         self.departed.expire(now.uptime);
         let due = self.next_deadline().is_some_and(|at| at <= now.uptime);
         if self.reviewed_with.replace(kubelet_healthy) == Some(kubelet_healthy) && !due {
             return None;
+        }
+        self.memory.see(&self.tables[Source::File as usize]);
+        self.follow_rollouts(kubelet_healthy != Some(false), now);
+        self.plan_runtime_probe(now);
+        for source in Source::ALL {
+            let is_whole = self.table(source).ready()
+                && (source != Source::File || self.inventory.has_read_all());
+            if is_whole && !mem::replace(&mut self.is_listed[source as usize], true) {
+                self.lines.push((source, Line::Listed));
+            }
         }
         let findings = self.judge(kubelet_healthy, now.uptime);
         (findings != self.findings).then(|| {
@@ -201,7 +237,19 @@ impl Pods {
 
     /// The uptime at which a review may find something new without any input.
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.mirrors.next_deadline()
+        let outage = if let Outage::ShortUntil(end) = self.outage {
+            Some(end)
+        } else {
+            None
+        };
+        [
+            outage,
+            self.suspects.next_deadline(),
+            self.next_rollout_deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// The API's pods, unless they are not listed yet or may be out of date.
@@ -211,7 +259,7 @@ impl Pods {
 
     /// Changes whenever [`Self::for_checks`] does.
     pub fn api_version(&self) -> u64 {
-        self.counts[Source::Api as usize].iter().sum::<u64>() << 2 | self.watch as u64
+        self.api_changes << 2 | self.watch as u64
     }
 
     pub fn for_checks(&self) -> ApiPods {
@@ -238,39 +286,6 @@ impl Pods {
             .or_else(|| stored(Source::File).or(stored(Source::Http)).map(place))
     }
 
-    fn judge(&mut self, kubelet_healthy: bool, now: Duration) -> Vec<Finding> {
-        let not_applicable = |problem: Problem| problem.finding(Verdict::NotApplicable, "");
-        let inventory = &mut self.inventory;
-        if inventory.seen() && !(inventory.path_named() && self.watch.followed()) {
-            self.mirrors = Mirrors::default();
-        }
-        (self.mirrors.memory).see(&self.tables[Source::File as usize]);
-        if !self.follows_static || !inventory.in_use() {
-            return Problem::all().map(not_applicable).collect();
-        }
-        if !inventory.seen() {
-            return Vec::new();
-        }
-        let [files, http, api] = &self.tables;
-        let mut findings = inventory.findings();
-        findings.extend(match self.watch {
-            _ if !inventory.path_named() => Problem::OF_MIRRORS.map(not_applicable).into(),
-            Watch::Off => Problem::OF_MIRRORS.map(not_applicable).into(),
-            Watch::Starting | Watch::Down => self.mirrors.without_api(files, now),
-            Watch::Up => {
-                let sides = Sides {
-                    files,
-                    http,
-                    api,
-                    files_complete: inventory.complete(),
-                    api_complete: self.undecoded.is_empty(),
-                };
-                self.mirrors.compare(&sides, kubelet_healthy, now)
-            }
-        });
-        findings
-    }
-
     fn table(&self, source: Source) -> &Table {
         &self.tables[source as usize]
     }
@@ -278,7 +293,12 @@ impl Pods {
     fn follow(&mut self, source: Source, snapshot: Option<Vec<Arc<Pod>>>, now: Now) {
         self.reviewed_with = None;
         if let Some(snapshot) = snapshot {
-            let operations = self.tables[source as usize].replace(&snapshot);
+            let inventory = &self.inventory;
+            let is_undecided = |pod: &Pod| match pod.file() {
+                Some(file) => inventory.may_hold_pod(file) && !inventory.is_refused(file),
+                None => self.undecoded.contains(&pod.uid),
+            };
+            let operations = self.tables[source as usize].replace(&snapshot, &is_undecided);
             self.record(source, operations, now);
         }
     }
@@ -286,28 +306,5 @@ impl Pods {
     fn close(&mut self, source: Source, now: Now) {
         let operations = self.tables[source as usize].close();
         self.record(source, operations, now);
-    }
-
-    fn record(&mut self, source: Source, operations: Operations, now: Now) {
-        for (op, pod) in operations {
-            self.counts[source as usize][op as usize] += 1;
-            if pod.mirror.is_some() {
-                self.reviewed_with = None;
-            }
-            if op == Op::Remove && pod.manifest.as_ref().is_none_or(|from| from.gives_uid) {
-                self.departed.remember(&pod, now.uptime);
-            }
-            if self.changes.len() == MAX_CHANGES {
-                self.changes.pop_front();
-            }
-            self.changes.push_back(Change {
-                time: now.wall,
-                source: source.name(),
-                op: op.name(),
-                namespace: pod.namespace.clone(),
-                name: pod.name.clone(),
-                uid: pod.uid.clone(),
-            });
-        }
     }
 }

@@ -55,8 +55,9 @@ pub fn workload(pod: &Pod) -> String {
             .and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'))
             .map_or(("ReplicaSet", name), |stem| ("Deployment", stem)),
         Some(("Job", name)) => ("Job", without_run_time(name)),
-        Some(owner @ ("StatefulSet" | "DaemonSet", _)) => owner,
-        _ => ("Pod", &*pod.name),
+        // The Node controls every mirror.
+        None | Some(("Node", _)) => ("Pod", &*pod.name),
+        Some(owner) => owner,
     };
     format!("{kind}/{name}")
 }

@@ -10,6 +10,16 @@ use crate::model::{
 
 const DETECTOR: &str = "staticPods";
 
+/// The Normal events of a rollout.
+pub const ADDED: &str = "StaticPodAdded";
+pub const CHANGED: &str = "StaticPodChanged";
+pub const REMOVED: &str = "StaticPodRemoved";
+pub const ROLLED_OUT: &str = "StaticPodRolledOut";
+
+pub fn rule_id(reason: &str) -> String {
+    format!("{DETECTOR}/{reason}")
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Problem {
     Refused,
@@ -19,15 +29,23 @@ pub enum Problem {
     MirrorMissing,
     MirrorStale,
     MirrorOrphaned,
+    NotReady,
+    Missing,
 }
 
 impl Problem {
     pub const OF_FILES: [Self; 3] = [Self::Refused, Self::Stray, Self::Shadowed];
-    pub const OF_MIRRORS: [Self; 3] =
-        [Self::MirrorMissing, Self::MirrorStale, Self::MirrorOrphaned];
+    /// Those that only the API can show.
+    pub const OF_MIRRORS: [Self; 2] = [Self::MirrorMissing, Self::MirrorOrphaned];
+    /// Those that the runtime can show too.
+    pub const OF_RUNS: [Self; 2] = [Self::MirrorStale, Self::NotReady];
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::OF_FILES.into_iter().chain(Self::OF_MIRRORS)
+        let of_pods = Self::OF_MIRRORS.into_iter().chain(Self::OF_RUNS);
+        Self::OF_FILES
+            .into_iter()
+            .chain(of_pods)
+            .chain([Self::Missing])
     }
 
     fn reason(self) -> &'static str {
@@ -37,13 +55,15 @@ impl Problem {
             Self::MirrorMissing => "MirrorPodMissing",
             Self::MirrorStale => "MirrorPodStale",
             Self::MirrorOrphaned => "MirrorPodOrphaned",
+            Self::NotReady => "StaticPodNotReady",
+            Self::Missing => "StaticPodMissing",
         }
     }
 
     pub fn id(self) -> String {
         match self {
-            Self::Stray => format!("{DETECTOR}/StrayFile"),
-            _ => format!("{DETECTOR}/{}", self.reason()),
+            Self::Stray => rule_id("StrayFile"),
+            _ => rule_id(self.reason()),
         }
     }
 
@@ -69,8 +89,14 @@ pub fn fragment() -> Fragment {
         initial: Initial::Absent,
         ..Rule::new(&problem.id(), DETECTOR, problem.reason())
     };
+    let event = |reason| Rule {
+        initial: Initial::Absent,
+        in_metrics: false,
+        ..Rule::new(&rule_id(reason), DETECTOR, reason)
+    };
+    let events = [ADDED, CHANGED, REMOVED, ROLLED_OUT].map(event);
     Fragment {
-        rules: Problem::all().map(rule).collect(),
+        rules: Problem::all().map(rule).chain(events).collect(),
         conditions: vec![STATIC_POD_PROBLEM.clone()],
         ..Fragment::default()
     }

@@ -4,23 +4,28 @@ use std::{collections::BTreeMap, hash::Hash, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::canonical;
 use crate::model::{
-    pod::{Container, Mirror, Pod},
+    pod::{Container, Exit, Image, Mirror, Pod, Trouble},
     text::{fingerprint, one_line_of},
 };
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
-const SOURCE: &str = "kubernetes.io/config.source";
+pub(super) const SOURCE: &str = "kubernetes.io/config.source";
+pub(super) const SEEN: &str = "kubernetes.io/config.seen";
 /// The kubelet sets these itself, so a change to them means nothing.
-pub(super) const IGNORED_ANNOTATIONS: [&str; 3] = [MIRROR, SOURCE, "kubernetes.io/config.seen"];
+pub(super) const IGNORED_ANNOTATIONS: [&str; 3] = [MIRROR, SOURCE, SEEN];
 
 /// The longest name of an object. The API server does not hold an owner's name to it.
 const MAX_NAME: usize = 253;
-const MAX_WORD: usize = 64;
+pub(super) const MAX_WORD: usize = 64;
 const MAX_CONTAINERS: usize = 128;
+const MAX_IMAGES: usize = 16;
+/// A tree of a larger spec is not worth its memory, and any tenant can make a pod look like a mirror.
+const MAX_MIRRORED_SPEC: usize = 64 << 10;
 
 /// It holds no cause, since a decoder's message can quote the spec.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,6 +56,7 @@ struct Metadata {
     labels: Option<BTreeMap<String, String>>,
     annotations: Option<BTreeMap<String, String>>,
     owner_references: Option<Vec<Owner>>,
+    creation_timestamp: Option<String>,
     deletion_timestamp: Option<String>,
     deletion_grace_period_seconds: Option<i64>,
 }
@@ -67,6 +73,8 @@ struct Owner {
 #[serde(rename_all = "camelCase")]
 struct Status {
     phase: Option<String>,
+    reason: Option<String>,
+    start_time: Option<String>,
     conditions: Option<Vec<Condition>>,
     #[serde(rename = "containerStatuses")]
     containers: Option<Vec<ContainerStatus>>,
@@ -89,6 +97,7 @@ struct ContainerStatus {
     name: Option<String>,
     #[serde(rename = "containerID")]
     id: Option<String>,
+    restart_count: Option<i64>,
     state: Option<ContainerState>,
     last_state: Option<ContainerState>,
 }
@@ -96,13 +105,18 @@ struct ContainerStatus {
 #[derive(Deserialize)]
 struct ContainerState {
     running: Option<IgnoredAny>,
-    terminated: Option<Terminated>,
+    waiting: Option<Stopped>,
+    terminated: Option<Stopped>,
 }
 
 #[derive(Deserialize)]
-struct Terminated {
+#[serde(rename_all = "camelCase")]
+struct Stopped {
     #[serde(rename = "containerID")]
     id: Option<String>,
+    reason: Option<String>,
+    exit_code: Option<i32>,
+    finished_at: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -115,9 +129,8 @@ pub(super) struct Spec {
 
 #[derive(Deserialize)]
 struct Program {
+    name: Option<String>,
     image: Option<String>,
-    command: Option<Vec<Box<str>>>,
-    args: Option<Vec<Box<str>>>,
 }
 
 /// Decodes one pod of a list or a watch.
@@ -148,7 +161,8 @@ fn slim(json: &str) -> Option<Pod> {
 
     let labels = metadata.labels.unwrap_or_default();
     let mut annotations = metadata.annotations.unwrap_or_default();
-    let mirror = mirror(&annotations, spec);
+    let programs: Spec = serde_json::from_str(spec).unwrap_or_default();
+    let mirror = mirror(&annotations, spec, programs.stop_time());
     annotations.retain(|key, _| !IGNORED_ANNOTATIONS.contains(&key.as_str()));
     let deletion = (
         &metadata.deletion_timestamp,
@@ -156,9 +170,25 @@ fn slim(json: &str) -> Option<Pod> {
     );
     let readiness = (status.conditions.take().into_iter().flatten())
         .find(|condition| condition.kind.as_deref() == Some("Ready"));
+    let has_restarted = status.of_containers().any(|it| it.restart_count > Some(0));
     Some(Pod {
         intent_hash: hash(&(spec, &labels, &annotations, deletion)),
+        part_hashes: [
+            short_hash(&spec),
+            short_hash(&labels),
+            short_hash(&annotations),
+            short_hash(&deletion),
+        ],
         status_hash: hash(&status_text),
+        images: programs.images(),
+        started: (status
+            .start_time
+            .as_ref()
+            .or(metadata.creation_timestamp.as_ref()))
+        .and_then(|it| it.parse().ok()),
+        exit: status.exit().map(Box::new),
+        trouble: status.trouble().map(Box::new),
+        has_restarted,
         namespace: metadata.namespace,
         name: metadata.name,
         uid: metadata.uid,
@@ -182,16 +212,72 @@ fn slim(json: &str) -> Option<Pod> {
     })
 }
 
-fn mirror(annotations: &BTreeMap<String, String>, spec: &str) -> Option<Box<Mirror>> {
+fn mirror(
+    annotations: &BTreeMap<String, String>,
+    spec: &str,
+    stop_time: Duration,
+) -> Option<Box<Mirror>> {
     let static_uid = static_uid(annotations.get(MIRROR)?);
-    let spec: Spec = serde_json::from_str(spec).unwrap_or_default();
-    let stop_seconds = (spec.termination_grace_period_seconds).and_then(|it| it.try_into().ok());
+    let tree = (spec.len() <= MAX_MIRRORED_SPEC).then(|| serde_json::from_str::<Value>(spec).ok());
+    let pod = Value::from_iter([("spec", tree.flatten().unwrap_or_default())]);
     Some(Box::new(Mirror {
         static_uid,
         from_elsewhere: annotations.get(SOURCE).is_some_and(|name| name != "file"),
-        programs_hash: spec.programs_hash(),
-        stop_time: Duration::from_secs(stop_seconds.unwrap_or_default()),
+        seen: annotations.get(SEEN).and_then(|time| time.parse().ok()),
+        mirrored_hash: canonical::mirrored_hash(&canonical::without_defaults(pod)),
+        stop_time,
     }))
+}
+
+impl Status {
+    /// Init containers first, since the others wait for them.
+    fn of_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.init_container_statuses
+            .iter()
+            .chain(&self.containers)
+            .flatten()
+    }
+
+    fn exit(&self) -> Option<Exit> {
+        let phase = (self.phase.as_deref()).filter(|it| matches!(*it, "Succeeded" | "Failed"))?;
+        let ends = || {
+            self.of_containers()
+                .filter_map(|it| it.state.as_ref()?.terminated.as_ref())
+        };
+        let telling = ends().find(|it| it.exit_code != Some(0)).or(ends().last());
+        let reason = self
+            .reason
+            .as_deref()
+            .or(telling.and_then(|it| it.reason.as_deref()));
+        Some(Exit {
+            time: ends()
+                .filter_map(|it| it.finished_at.as_ref()?.parse().ok())
+                .max(),
+            reason: one_line_of(reason.unwrap_or(phase), MAX_WORD),
+            code: telling.and_then(|it| it.exit_code),
+        })
+    }
+
+    fn trouble(&self) -> Option<Trouble> {
+        self.of_containers().find_map(|container| {
+            let ContainerState {
+                waiting,
+                terminated,
+                ..
+            } = container.state.as_ref()?;
+            let failed = terminated.as_ref().filter(|it| it.exit_code != Some(0));
+            let reason = waiting.as_ref().or(failed)?.reason.as_deref()?;
+            let last = failed.or(container
+                .last_state
+                .as_ref()
+                .and_then(|it| it.terminated.as_ref()));
+            Some(Trouble {
+                container: one_line_of(container.name.as_deref().unwrap_or_default(), MAX_WORD),
+                reason: one_line_of(reason, MAX_WORD),
+                exit_code: last.and_then(|it| it.exit_code),
+            })
+        })
+    }
 }
 
 /// A manifest may give any text as its UID. One that is long or not plain is known by its hash.
@@ -229,18 +315,32 @@ fn containers(status: Status) -> Vec<Container> {
 }
 
 impl Spec {
-    /// Hashes what no defaulting touches, so that a manifest and its mirror come out alike. The state
-    /// file keeps it, so it is the same in every release.
-    pub fn programs_hash(self) -> u64 {
-        let containers = [self.init_containers, self.containers].into_iter();
-        let programs = containers.flatten().flatten().map(|it| {
-            let [command, args] = [it.command, it.args].map(Option::unwrap_or_default);
-            (it.image.unwrap_or_default(), command, args)
-        });
-        let mut hasher = Xxh3Default::new();
-        let _ = serde_json::to_writer(&mut hasher, &programs.collect::<Vec<_>>());
-        hasher.digest()
+    /// Those of init containers come last.
+    pub fn images(&self) -> Box<[Image]> {
+        let text = |text: &Option<String>, max| {
+            one_line_of(text.as_deref().unwrap_or_default(), max).into()
+        };
+        let lists = [(&self.containers, false), (&self.init_containers, true)].into_iter();
+        let programs =
+            lists.flat_map(|(all, is_init)| all.iter().flatten().map(move |it| (it, is_init)));
+        let image = |(it, is_init): (&Program, _)| Image {
+            is_init,
+            container: text(&it.name, MAX_WORD),
+            name: text(&it.image, MAX_NAME),
+        };
+        programs.take(MAX_IMAGES).map(image).collect()
     }
+
+    pub fn stop_time(&self) -> Duration {
+        let seconds = self
+            .termination_grace_period_seconds
+            .and_then(|it| it.try_into().ok());
+        Duration::from_secs(seconds.unwrap_or_default())
+    }
+}
+
+pub(super) fn short_hash(value: &impl Hash) -> u32 {
+    (hash(value) >> 32) as u32
 }
 
 pub(super) fn hash(value: &impl Hash) -> u64 {

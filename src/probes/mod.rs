@@ -10,7 +10,7 @@ use tokio::{
 
 mod requirement;
 
-use crate::{checks, kernel, plugins};
+use crate::{checks, kernel, plugins, pods::sources::Runtime};
 use crate::{
     host::{self, Host, detached::Detached},
     model::{
@@ -86,6 +86,7 @@ async fn repeat(mut runner: Runner, every: Duration, inputs: Inputs) {
 pub enum Runner {
     Check(Box<checks::Runner>),
     Plugin(plugins::Runner),
+    Sandboxes(Runtime),
     Recheck {
         rule: RuleId,
         key: String,
@@ -118,6 +119,7 @@ impl Runner {
                 Self::Check(Box::new(checks::Runner::new(spec, &options, cx)))
             }
             Task::Plugin(plugin) => Self::Plugin(plugins.runner(&plugin)),
+            Task::Sandboxes { socket, pods } => Self::Sandboxes(Runtime::new(host, socket, pods)),
             Task::Recheck { rule, key, what } => Self::Recheck {
                 rule,
                 key,
@@ -153,6 +155,7 @@ impl Runner {
     pub async fn run(&mut self) -> Option<Input> {
         match self {
             Self::Check(check) => Some(Input::Polled(check.run().await)),
+            Self::Sandboxes(runtime) => Some(Input::Pods(runtime.look().await)),
             Self::Plugin(plugin) => {
                 let began = host::uptime();
                 let findings = vec![plugin.run().await];

@@ -431,6 +431,10 @@ impl Problems {
         }
     }
 
+    pub fn has_rule(&self, rule: &str) -> bool {
+        self.rules.contains_key(rule)
+    }
+
     /// The condition type that a rule raises.
     pub fn condition_of(&self, rule: &str) -> Option<&str> {
         self.rules.get(rule)?.rule.condition.as_deref()

@@ -12,6 +12,9 @@ pub struct AgentView {
     pub config_error: Option<String>,
     pub detectors: Vec<Detector>,
     pub pod_sources: Vec<PodSource>,
+    /// What the kubelet ignores in the manifests.
+    #[serde(default)]
+    pub manifest_warnings: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,6 +28,9 @@ pub struct Detector {
 pub struct PodSource {
     pub source: String,
     pub ready: bool,
+    /// Whether it has failed since it gave its pods.
+    #[serde(default)]
+    pub stale: bool,
     pub pods: usize,
     pub error: Option<String>,
 }
@@ -35,17 +41,12 @@ impl AgentView {
             name: name.to_owned(),
             error: error.map(one_line),
         };
-        let source = |SourceStats {
-                          source,
-                          ready,
-                          pods,
-                          error,
-                          ..
-                      }| PodSource {
-            source: source.to_owned(),
-            ready,
-            pods,
-            error,
+        let source = |stats: SourceStats| PodSource {
+            source: stats.source.to_owned(),
+            ready: stats.is_up(),
+            stale: stats.ready && !stats.is_up(),
+            pods: stats.pods,
+            error: stats.error,
         };
         Self {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -57,6 +58,7 @@ impl AgentView {
                 .map(detector)
                 .collect(),
             pod_sources: state.pods.stats().into_iter().map(source).collect(),
+            manifest_warnings: state.pods.warnings(),
         }
     }
 }

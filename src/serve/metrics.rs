@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use prometheus::{
     TextEncoder,
-    proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType},
+    proto::{self, Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType},
 };
 use tokio::sync::watch;
 
@@ -14,6 +14,7 @@ use crate::{
     model::{
         condition::Status,
         gate::Truth,
+        histogram::{BOUNDS, Histogram},
         series::{Family, Kind},
         time::Now,
     },
@@ -25,6 +26,7 @@ pub struct Surroundings<'a> {
     pub api: Option<&'a Api>,
     pub has_all_ports: bool,
     pub history: &'a Arc<history::Store>,
+    pub pod_record: &'a Arc<history::pods::Record>,
     pub samples: &'a [watch::Receiver<Vec<Family>>],
 }
 
@@ -177,6 +179,21 @@ fn pods(scrape: &mut Scrape, state: &State) {
     for source in &sources {
         scrape.add(&[("source", source.source)], source.ready.into());
     }
+    scrape.gauge(
+        "nodevigil_pod_source_up",
+        "1 while a pod source's pods are current, and 0 while they are stale.",
+    );
+    for source in &sources {
+        scrape.add(&[("source", source.source)], source.is_up().into());
+    }
+    scrape.begin(
+        "nodevigil_pod_ready_seconds",
+        "From the first sight of a pod, or its manifest's change, until it was Ready.",
+        MetricType::HISTOGRAM,
+    );
+    for source in &sources {
+        scrape.add_histogram(&[("source", source.source)], &source.ready_times);
+    }
     scrape.counter(
         "nodevigil_pod_operations_total",
         "Pod operations, as the kubelet derives them.",
@@ -224,6 +241,22 @@ fn gates(scrape: &mut Scrape, state: &State, now: Now) {
             scrape.add(
                 &[("gate", &gate.name), ("requirement", requirement)],
                 met.into(),
+            );
+        }
+    }
+    scrape.gauge(
+        "nodevigil_gate_requirement_wait_seconds",
+        "How long a gate waited, or has waited so far, for a requirement.",
+    );
+    for gate in &gates {
+        let waits = gate
+            .requirements
+            .iter()
+            .filter_map(|it| Some((&it.requirement, it.wait_seconds?)));
+        for (requirement, seconds) in waits.collect::<BTreeMap<_, _>>() {
+            scrape.add(
+                &[("gate", &gate.name), ("requirement", requirement)],
+                seconds,
             );
         }
     }
@@ -297,6 +330,23 @@ impl Scrape {
         family.set_help(help.to_owned());
         family.set_field_type(kind);
         self.0.push(family);
+    }
+
+    fn add_histogram(&mut self, labels: &[(&str, &str)], times: &Histogram) {
+        let bucket = |(bound, count)| {
+            let mut bucket = proto::Bucket::default();
+            bucket.set_upper_bound(bound);
+            bucket.set_cumulative_count(count);
+            bucket
+        };
+        let mut histogram = proto::Histogram::default();
+        histogram.set_bucket(BOUNDS.into_iter().zip(times.within).map(bucket).collect());
+        histogram.set_sample_count(times.count);
+        histogram.set_sample_sum(times.seconds);
+        self.add(labels, 0.0);
+        if let Some(metric) = self.0.last_mut().and_then(|it| it.mut_metric().last_mut()) {
+            metric.set_histogram(histogram);
+        }
     }
 
     /// Adds a series to the family begun last.

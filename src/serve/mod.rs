@@ -4,6 +4,7 @@ mod agent_view;
 mod client;
 mod metrics;
 mod port;
+mod records;
 mod stream;
 
 use std::{
@@ -18,15 +19,20 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{Notify, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     task::AbortHandle,
     time::{sleep, timeout},
 };
 
-pub use self::{agent_view::AgentView, metrics::Surroundings, port::bind};
+pub use self::{
+    agent_view::AgentView,
+    metrics::Surroundings,
+    port::bind,
+    records::{BEGINS_HEADER, SEQ_HEADER},
+};
 use self::{client::Client, stream::Turns};
 use crate::{
-    history, host,
+    history::{self, pods::ChangesQuery},
     model::{condition::without_holders, time::Now},
     state::State,
 };
@@ -47,6 +53,7 @@ type Reply = Response<Body>;
 enum Answer {
     Whole(Reply),
     History(Arc<history::Store>),
+    PodRecord(Arc<history::pods::Record>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +65,9 @@ pub enum Route {
     History,
     Gates,
     Pods,
+    /// `/pods` with `at`.
+    PastPods,
+    StaticPods,
     PodChanges,
     Agent,
     Metrics,
@@ -82,6 +92,7 @@ pub const STATUS_ROUTES: Routes = &[
     ("/history", Route::History),
     ("/gates", Route::Gates),
     ("/pods", Route::Pods),
+    ("/pods/static", Route::StaticPods),
     ("/pods/changes", Route::PodChanges),
     ("/status", Route::Agent),
 ];
@@ -112,6 +123,12 @@ impl Query {
                         .send(Answer::History(surroundings.history.clone())),
                 );
             }
+            Route::PastPods | Route::PodChanges => {
+                return drop(
+                    self.reply
+                        .send(Answer::PodRecord(surroundings.pod_record.clone())),
+                );
+            }
             Route::Health => reply(StatusCode::OK, TEXT, "ok"),
             Route::Ready => match why_not_ready(state, surroundings) {
                 Some(cause) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, cause),
@@ -128,7 +145,7 @@ impl Query {
             Route::Problems => json(&state.problems.tally.recent),
             Route::Gates => json(&state.gates.views(now.uptime)),
             Route::Pods => json(&state.pods.list()),
-            Route::PodChanges => json(&state.pods.changes()),
+            Route::StaticPods => json(&state.pods.list_static(now)),
             Route::Agent => json(&AgentView::of(state)),
             Route::Metrics => reply(
                 StatusCode::OK,
@@ -201,13 +218,13 @@ pub async fn listen<T>(port: Port, unopened: T, queries: mpsc::Sender<Query>) {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let streams = Arc::new(Notify::new());
+        let (lives, mut longer) = mpsc::channel(1);
         let exchange = Exchange {
             client: Client { local, peer },
             routes,
             queries: queries.clone(),
             turns: turns.clone(),
-            streams: streams.clone(),
+            lives,
         };
         let service = service_fn(move |request| respond(request, exchange.clone()));
         let connection = http1::Builder::new()
@@ -215,8 +232,8 @@ pub async fn listen<T>(port: Port, unopened: T, queries: mpsc::Sender<Query>) {
             .max_buf_size(32 << 10)
             .serve_connection(TokioIo::new(stream), service);
         let life = async move {
-            if timeout(CONNECTION_LIFE, streams.notified()).await.is_ok() {
-                sleep(STREAM_LIFE).await;
+            if let Ok(Some(life)) = timeout(CONNECTION_LIFE, longer.recv()).await {
+                sleep(life).await;
             }
         };
         let task = tokio::spawn(async {
@@ -259,8 +276,8 @@ struct Exchange {
     routes: Routes,
     queries: mpsc::Sender<Query>,
     turns: Turns,
-    /// Gives the connection the longer life.
-    streams: Arc<Notify>,
+    /// Gives the connection a longer life.
+    lives: mpsc::Sender<Duration>,
 }
 
 async fn respond(request: Request<Incoming>, exchange: Exchange) -> Result<Reply, Infallible> {
@@ -299,39 +316,38 @@ async fn respond(request: Request<Incoming>, exchange: Exchange) -> Result<Reply
             Err(cause) => return Ok(reply(StatusCode::FORBIDDEN, TEXT, cause)),
         },
     };
+    let query = request.uri().query().unwrap_or_default();
+    let at = form_urlencoded::parse(query.as_bytes())
+        .find(|(name, _)| name == "at" && *route == Route::Pods);
     let (sender, answer) = oneshot::channel();
     let _ = queries
         .send(Query {
-            route: *route,
+            route: at.as_ref().map_or(*route, |_| Route::PastPods),
             is_privileged,
             reply: sender,
         })
         .await;
-    Ok(match answer.await {
-        Ok(Answer::Whole(reply)) => reply,
-        Ok(Answer::History(store)) => {
-            history(store, request.uri().query().unwrap_or_default(), &exchange).await
-        }
-        Err(_) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping"),
-    })
-}
-
-async fn history(store: Arc<history::Store>, query: &str, exchange: &Exchange) -> Reply {
-    let filter = match history::Filter::parse(query) {
-        Ok(filter) => filter,
-        Err(cause) => return reply(StatusCode::BAD_REQUEST, TEXT, cause),
+    let turns = |life| {
+        let _ = exchange.lives.try_send(life);
+        &exchange.turns
     };
-    exchange.streams.notify_one();
-    match (exchange
-        .turns
-        .stream(move || store.entries(filter, host::now())))
-    .await
-    {
-        Ok(body) => reply_with(StatusCode::OK, JSON, body),
-        Err(error) => reply(
-            StatusCode::SERVICE_UNAVAILABLE,
-            TEXT,
-            format!("cannot read the history: {error}\n"),
-        ),
-    }
+    Ok(match (answer.await, at) {
+        (Ok(Answer::Whole(reply)), _) => reply,
+        (Ok(Answer::History(store)), _) => records::history(store, query, turns(STREAM_LIFE)).await,
+        (Ok(Answer::PodRecord(record)), Some((_, at))) => {
+            records::pods_at(record, &at, turns(STREAM_LIFE)).await
+        }
+        (Ok(Answer::PodRecord(record)), None) => match ChangesQuery::parse(query) {
+            Ok(query) => {
+                let life = if query.watches {
+                    Duration::MAX
+                } else {
+                    STREAM_LIFE
+                };
+                records::pod_changes(record, query, turns(life)).await
+            }
+            Err(cause) => reply(StatusCode::BAD_REQUEST, TEXT, cause),
+        },
+        (Err(_), _) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping"),
+    })
 }

@@ -31,11 +31,11 @@ impl Turns {
         Self(Semaphore::new(1).into())
     }
 
-    /// `prepare` reads what can fail, and gives what writes the body. Both run on the thread.
-    pub async fn stream<W: FnOnce(&mut dyn Write) -> io::Result<()>>(
+    /// `prepare` reads what can fail, and gives what the head needs and what writes the body. Both run on the thread.
+    pub async fn stream<H: Send + 'static, W: FnOnce(&mut dyn Write) -> io::Result<()>>(
         &self,
-        prepare: impl FnOnce() -> io::Result<W> + Send + 'static,
-    ) -> io::Result<Body> {
+        prepare: impl FnOnce() -> io::Result<(H, W)> + Send + 'static,
+    ) -> io::Result<(H, Body)> {
         let turn = (self.0.clone().acquire_owned().await).map_err(io::Error::other)?;
         let ((prepared, outcome), (chunks, mut sent)) = (oneshot::channel(), mpsc::channel(1));
         let (finished, mut has_finished) = oneshot::channel();
@@ -44,15 +44,15 @@ impl Turns {
             let _turn = turn;
             match prepare() {
                 Err(error) => drop(prepared.send(Err(error))),
-                Ok(write) => {
-                    let _ = prepared.send(Ok(()));
+                Ok((head, write)) => {
+                    let _ = prepared.send(Ok(head));
                     let _ = finished.send(write(&mut out).and_then(|()| out.flush()));
                     // Left to its drop, it would try the rest again.
                     drop(out.into_parts());
                 }
             }
         })?;
-        timeout(READ_TIMEOUT, outcome)
+        let head = timeout(READ_TIMEOUT, outcome)
             .await?
             .map_err(io::Error::other)??;
         let frames = stream::poll_fn(move |cx| {
@@ -62,7 +62,7 @@ impl Turns {
                 None => has_finished.try_recv().ok()?.err().map(Err),
             })
         });
-        Ok(StreamBody::new(frames).boxed_unsync())
+        Ok((head, StreamBody::new(frames).boxed_unsync()))
     }
 }
 

@@ -26,7 +26,7 @@ use crate::{
         rule::RuleId,
         time::{Boot, Now},
     },
-    pods::{MirrorMemory, Pods},
+    pods::{self, MirrorMemory, Pods},
     problems::{Problems, Saved, Unsaved},
 };
 
@@ -136,7 +136,7 @@ impl State {
         let (saved_boot_id, ready) = saved.as_ref().and_then(of_this_node).unzip();
         let mut state = Self {
             hindsight: Hindsight::new(saved_boot_id, ready.flatten(), now),
-            pods: Pods::with_memory(saved_mirrors.clone()),
+            pods: Pods::new(&node_name, saved_mirrors.clone()),
             saved_mirrors,
             without_kubelet: BTreeMap::new(),
             seen_this_boot,
@@ -196,6 +196,11 @@ impl State {
         let kubelet_healthy = self.is_kubelet_healthy();
         if let Some(findings) = self.pods.review(kubelet_healthy, now) {
             self.problems.take_poll(&findings, &self.pods, now);
+        }
+        for notice in self.pods.take_notices() {
+            if self.problems.has_rule(&pods::rule_id(notice.reason)) {
+                self.problems.notify(&notice, now);
+            }
         }
         if *self.pods.memory() != self.saved_mirrors {
             self.saved_mirrors.clone_from(self.pods.memory());
@@ -375,15 +380,15 @@ impl State {
     }
 
     /// Asks the `kubelet` check where that runs, and else the Node's `Ready` condition.
-    fn is_kubelet_healthy(&self) -> bool {
+    fn is_kubelet_healthy(&self) -> Option<bool> {
         let ready = self
             .node()
             .and_then(|node| node.condition("Ready"))
             .map(|ready| ready.status == Status::True);
         let checked = self.problems.condition_of(KUBELET_RULE);
         match checked.and_then(|kind| self.problems.status(kind)) {
-            Some(status) => status == Status::False,
-            None => ready == Some(true),
+            Some(status) => Some(status == Status::False),
+            None => ready,
         }
     }
 
@@ -512,6 +517,7 @@ impl State {
         (self.plan.probes.iter().cloned())
             .chain(self.problems.probes())
             .chain(self.gates.probes())
+            .chain(self.pods.probe.clone())
             .collect()
     }
 

@@ -17,6 +17,7 @@ mod cluster;
 mod host;
 mod journal;
 mod kmsg;
+pub mod kubeadm;
 pub mod kubelet;
 mod node;
 pub mod npd;

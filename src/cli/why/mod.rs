@@ -49,10 +49,19 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
             omits_evidence: true,
             ..Filter::default()
         };
-        history::entries(&agent, &brief).await
+        let entries = history::entries(&agent, &brief).await?;
+        let changes = agent
+            .ask::<Vec<_>>("/pods/changes?source=file&source=http")
+            .await;
+        Ok((entries, changes))
     };
     let (recorded, events) = tokio::join!(recorded, history::events(&api, name));
-    if let Some((entries, shortfall)) = facts.or_gap("The agent's history", recorded) {
+    if let Some(((entries, shortfall), changes)) = facts.or_gap("The agent's history", recorded) {
+        if shortfall.is_none() {
+            facts.manifest_changes = facts
+                .or_gap("The static pods' changes", changes)
+                .unwrap_or_default();
+        }
         facts.has_whole_history = shortfall.is_none();
         facts
             .gaps

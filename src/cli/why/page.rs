@@ -7,15 +7,19 @@ use serde::Serialize;
 
 use crate::{
     cli::{explain, fleet, history::workload_in, output},
-    history::{Entry, NODE_WAS_NOT_READY, REBOOT_REASONS},
+    history::{Entry, NODE_WAS_NOT_READY, REBOOT_REASONS, pods::Operation},
     model::{
         condition::{ALSO, KUBERNETES_TYPES, Status},
         node::{Node, NodeCondition, without_alias},
+        time::between,
     },
 };
 
 /// How far back the incidents and the workloads of the page go.
 const RECENT: Duration = Duration::from_hours(24);
+
+/// How long before a problem a manifest's change may be behind it. A grace and a startup probe take a part of that.
+const JUST_BEFORE: Duration = Duration::from_mins(30);
 
 pub struct Facts {
     name: String,
@@ -26,6 +30,7 @@ pub struct Facts {
     pub has_whole_history: bool,
     /// Each with whether it is a warning.
     pub events: Option<Vec<(Entry, bool)>>,
+    pub manifest_changes: Vec<Operation>,
     pub gaps: Vec<String>,
 }
 
@@ -38,6 +43,7 @@ impl Facts {
             history: None,
             has_whole_history: false,
             events: None,
+            manifest_changes: Vec::new(),
             gaps: Vec::new(),
         }
     }
@@ -70,6 +76,8 @@ pub struct Page {
     /// Why a lack of problems would not show a healthy node.
     pub doubt: Option<String>,
     pub other_nodes: Option<usize>,
+    /// Just before a problem, the latest first.
+    pub static_pods_changed: Vec<StaticChange>,
     pub workloads_hit: Vec<Tally>,
     /// By reason, those that are over.
     pub recent: Vec<Tally>,
@@ -106,6 +114,14 @@ enum Rank {
     ClosedGate,
     EventOnly,
     Unknown,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StaticChange {
+    pub time: Timestamp,
+    pub pod: String,
+    pub file: Option<String>,
+    pub change: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -179,6 +195,7 @@ impl Page {
                 doubt(node, facts)
             }),
             other_nodes: None,
+            static_pods_changed: changed_before(&problems, &facts.manifest_changes),
             workloads_hit: tally(recent.filter(|it| workload_of(it).is_some()), facts.now),
             recent: tally(over, facts.now),
             last_reboot: last_of(&REBOOT_REASONS).map(|it| (*it).clone()),
@@ -188,6 +205,43 @@ impl Page {
             problems,
         }
     }
+}
+
+fn changed_before(problems: &[Problem], operations: &[Operation]) -> Vec<StaticChange> {
+    let mut changes = Vec::<StaticChange>::new();
+    for entry in operations.iter().filter(|it| !it.initial) {
+        let pod = format!("{}/{}", entry.pod.namespace, entry.pod.name);
+        // An edit is a removal and an addition.
+        let removal = changes.iter().rposition(|it| {
+            it.pod == pod && it.change == "removed" && between(it.time, entry.time).as_secs() < 5
+        });
+        if let Some(at) = removal.filter(|_| entry.op == "ADD") {
+            changes.remove(at);
+        }
+        let change = if entry.is_removal() {
+            Some("removed".to_owned())
+        } else {
+            entry.change.clone()
+        };
+        changes.extend(change.map(|change| StaticChange {
+            time: entry.time,
+            pod,
+            file: entry.pod.file.clone(),
+            change,
+        }));
+    }
+    // The Node keeps whole seconds.
+    let is_before = |time: Timestamp, since: Timestamp| {
+        time.as_second() <= since.as_second() && between(time, since) < JUST_BEFORE
+    };
+    changes.retain(|it| {
+        problems
+            .iter()
+            .filter_map(|problem| problem.since)
+            .any(|since| is_before(it.time, since))
+    });
+    changes.reverse();
+    changes
 }
 
 fn doubt(node: &Node, facts: &Facts) -> Option<String> {

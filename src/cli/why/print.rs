@@ -41,6 +41,22 @@ pub fn render(page: &Page, now: Timestamp) -> io::Result<Vec<u8>> {
     if !further.is_empty() {
         screen.heading(BAD, &format!("Also: {}", further.join(", ")))?;
     }
+    if !page.static_pods_changed.is_empty() {
+        screen.heading(BOLD, "Static pods that changed just before")?;
+    }
+    for it in page.static_pods_changed.iter().take(2 * ROWS) {
+        let place = it.file.as_deref().unwrap_or("the manifest URL");
+        screen.line(
+            2,
+            PLAIN,
+            &format!(
+                "{} of {place}, {} ago: {}",
+                it.pod,
+                screen.age(it.time),
+                it.change
+            ),
+        )?;
+    }
     screen.list("Workloads hit in the last day", &page.workloads_hit)?;
     screen.list("Also seen in the last day", &page.recent)?;
     writeln!(screen.text)?;

@@ -59,7 +59,7 @@ pub async fn ask(flags: &Flags, unit: &Unit) -> Result<Answer> {
     // `--cri-timeout` is for the two calls of `crictl pods`.
     let timeout = |call| match call {
         cri::Call::Version | cri::Call::ListPodSandbox => timeout.min(limit(flags.cri_timeout)),
-        cri::Call::ListContainers | cri::Call::Status => timeout,
+        _ => timeout,
     };
     match cri::examine(socket, timeout, &mut host::detached::Detached::default()).await {
         Ok(_) => Ok(Answer::Fine),

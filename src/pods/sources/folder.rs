@@ -57,10 +57,12 @@ impl Follower {
             }
             let watched = self.reader.watched.clone();
             let mut sleep = self.timing.period.saturating_sub(refreshed.elapsed());
-            if !changes.watch(&watched) {
+            let is_watched = changes.watch(&watched);
+            if !is_watched {
                 sleep = sleep.min(self.timing.period / UNWATCHED_HASTE);
             }
-            let report = self.look(&writers, &mut sleep);
+            let mut report = self.look(&writers, &mut sleep);
+            report.scan.is_watched = is_watched;
             if progress
                 .blocking_send(Progress::Found(report.into()))
                 .is_err()
@@ -96,13 +98,15 @@ impl Follower {
                 *sleep = wait.min(*sleep);
                 return Content::Unsettled;
             }
-            if timing.doubt().is_zero() {
-                let name = one_line(&file.target.to_string_lossy());
-                for warning in file.warnings.drain(..) {
-                    tracing::warn!("manifest {name}: {}", one_line(&warning));
-                }
-            } else {
+            if !timing.doubt().is_zero() {
                 *sleep = timing.doubt().min(*sleep);
+            } else if !std::mem::replace(&mut file.has_logged_warnings, true)
+                && let Content::Pod(pod) = &file.content
+            {
+                let name = one_line(&file.path.to_string_lossy());
+                for warning in pod.warnings() {
+                    tracing::warn!("manifest {name}: {}", one_line(warning));
+                }
             }
             file.content.clone()
         });

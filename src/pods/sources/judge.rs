@@ -4,18 +4,22 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::Path,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use crate::{
     host::lock,
     model::pod::{Content, Fetch, Manifest, Pod},
     pods::{
+        canonical,
         manifest::{self, Accepted, DEFAULT_KUBELET_MINOR, Kubelet},
+        outline,
         slim::{IGNORED_ANNOTATIONS, Spec, hash, static_uid},
     },
 };
@@ -25,6 +29,10 @@ const HASH_ANNOTATION: &str = "kubernetes.io/config.hash";
 
 /// Of all the pods that one URL serves.
 const MAX_WARNINGS: usize = 100;
+/// The bytes of a pod's outline. kubeadm's API server takes a third of a file's, and a URL can serve 1000 pods.
+const FILE_OUTLINE: usize = 12 << 10;
+const URL_OUTLINE: usize = 1 << 10;
+const MAX_HOST_PATHS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Judge {
@@ -43,32 +51,33 @@ impl Judge {
         }
     }
 
-    /// What the file at the node's `path` holds, and what the kubelet ignores in it.
-    pub fn file(&self, path: &Path, bytes: Vec<u8>) -> (Content, Vec<String>) {
+    /// What the file at the node's `path` holds.
+    pub fn file(&self, path: &Path, bytes: Vec<u8>, written: Timestamp) -> Content {
         let _turn = lock(&self.turn);
+        let origin = Manifest {
+            file: Some(base_name(path)),
+            written: Some((xxh3_64(&bytes), written)),
+            ..Manifest::default()
+        };
         match manifest::judge_file(bytes, self.kubelet()) {
-            Ok(accepted) => {
-                let origin = path.as_os_str().as_bytes();
-                let pod = self.adopt(accepted.pod, origin, Some(base_name(path)));
-                (Content::Pod(pod), accepted.warnings)
-            }
-            Err(own) if own.is_own_limit => (Content::PastLimit(own.to_string()), Vec::new()),
-            Err(refusal) => (Content::Refused(refusal.to_string()), Vec::new()),
+            Ok(accepted) => Content::Pod(self.adopt(accepted, path.as_os_str().as_bytes(), origin)),
+            Err(own) if own.is_own_limit => Content::PastLimit(own.to_string()),
+            Err(refusal) => Content::Refused(refusal.to_string()),
         }
     }
 
-    /// What the body from `url` holds, and what the kubelet ignores in it.
-    pub fn body(&self, url: &str, bytes: Bytes) -> (Fetch, Vec<String>) {
-        let (_turn, mut warnings) = (lock(&self.turn), Vec::new());
-        let adopt = |accepted: Accepted| {
-            warnings.extend(accepted.warnings);
-            warnings.truncate(MAX_WARNINGS);
-            self.adopt(accepted.pod, url.as_bytes(), None)
+    /// What the body from `url` holds.
+    pub fn body(&self, url: &str, bytes: Bytes) -> Fetch {
+        let (_turn, mut room) = (lock(&self.turn), MAX_WARNINGS);
+        let adopt = |mut accepted: Accepted| {
+            accepted.warnings.truncate(room);
+            room -= accepted.warnings.len();
+            self.adopt(accepted, url.as_bytes(), Manifest::default())
         };
         match manifest::judge_body(bytes, self.kubelet(), adopt) {
-            Ok(pods) => (Fetch::Pods(pods), warnings),
-            Err(own) if own.is_own_limit => (Fetch::PastLimit(own.to_string()), Vec::new()),
-            Err(refusal) => (Fetch::Refused(refusal.to_string()), Vec::new()),
+            Ok(pods) => Fetch::Pods(pods),
+            Err(own) if own.is_own_limit => Fetch::PastLimit(own.to_string()),
+            Err(refusal) => Fetch::Refused(refusal.to_string()),
         }
     }
 
@@ -79,7 +88,12 @@ impl Judge {
         }
     }
 
-    fn adopt(&self, mut pod: Value, origin: &[u8], file: Option<String>) -> Arc<Pod> {
+    fn adopt(
+        &self,
+        Accepted { mut pod, warnings }: Accepted,
+        place: &[u8],
+        origin: Manifest,
+    ) -> Arc<Pod> {
         let written = text(&pod["metadata"]["uid"]);
         let gives_uid = !written.is_empty();
         let uid = if gives_uid {
@@ -89,7 +103,7 @@ impl Judge {
             let mut hasher = Xxh3Default::new();
             let _ = serde_json::to_writer(&mut hasher, &pod);
             hasher.update(self.node_name.as_bytes());
-            hasher.update(origin);
+            hasher.update(place);
             format!("{:032x}", hasher.digest128())
         };
         for (part, overwritten) in [("spec", "nodeName"), ("status", "phase")] {
@@ -108,9 +122,8 @@ impl Judge {
             "" => "default",
             given => given,
         };
-        let runs_once = matches!(text(&spec["restartPolicy"]), "Never" | "OnFailure")
-            || !spec["activeDeadlineSeconds"].is_null();
-        Arc::new(Pod {
+        let programs = Spec::deserialize(spec).unwrap_or_default();
+        let adopted = Pod {
             namespace: namespace.to_owned(),
             name: format!("{}-{}", text(&metadata["name"]), self.node_name),
             uid,
@@ -119,15 +132,77 @@ impl Judge {
             labels: labels.into_iter().collect(),
             // The kubelet writes a static pod's status to its mirror alone.
             phase: "Pending".to_owned(),
-            manifest: Some(Box::new(Manifest {
-                file,
-                gives_uid,
-                runs_once,
-                programs_hash: Spec::deserialize(spec).unwrap_or_default().programs_hash(),
-            })),
+            images: programs.images(),
+            started: origin.written.map(|(_, time)| time),
             ..Pod::default()
+        };
+        let manifest = Manifest {
+            gives_uid,
+            warnings,
+            stop_time: programs.stop_time(),
+            ..summarize(pod, origin)
+        };
+        Arc::new(Pod {
+            manifest: Some(manifest.into()),
+            ..adopted
         })
     }
+}
+
+fn summarize(pod: Value, origin: Manifest) -> Manifest {
+    let spec = &pod["spec"];
+    let containers = || items(&spec["initContainers"]).chain(items(&spec["containers"]));
+    let summary = Manifest {
+        runs_once: matches!(text(&spec["restartPolicy"]), "Never" | "OnFailure")
+            || !spec["activeDeadlineSeconds"].is_null(),
+        is_privileged: containers().any(|it| it["securityContext"]["privileged"] == true),
+        startup_budget: containers().filter_map(startup_budget).max(),
+        programs_hash: programs_hash(containers()),
+        host_paths: (items(&spec["volumes"]).map(|volume| &volume["hostPath"]))
+            .filter(|it| !text(&it["type"]).is_empty() && !text(&it["type"]).ends_with("OrCreate"))
+            .map(|it| (text(&it["path"]).to_owned(), text(&it["type"]).to_owned()))
+            .take(MAX_HOST_PATHS)
+            .collect(),
+        ..origin
+    };
+    let pod = canonical::without_defaults(pod);
+    let max_bytes = summary.file.as_ref().map_or(URL_OUTLINE, |_| FILE_OUTLINE);
+    Manifest {
+        mirrored_hash: canonical::mirrored_hash(&pod),
+        outline: outline::of(pod, max_bytes).into(),
+        ..summary
+    }
+}
+
+fn startup_budget(container: &Value) -> Option<Duration> {
+    let probe = &container["startupProbe"];
+    if probe.is_null() {
+        return container.get("readinessProbe").map(|_| Duration::ZERO);
+    }
+    let number = |name, default| probe[name].as_u64().filter(|it| *it > 0).unwrap_or(default);
+    let tries = number("failureThreshold", 3) * number("periodSeconds", 10);
+    Some(Duration::from_secs(
+        number("initialDelaySeconds", 0) + tries,
+    ))
+}
+
+/// A state file can hold it, so it is the same in every release.
+fn programs_hash<'a>(containers: impl Iterator<Item = &'a Value>) -> u64 {
+    let words = |list| items(list).map(text).collect::<Vec<_>>();
+    let programs = containers.map(|it| {
+        (
+            text(&it["image"]),
+            words(&it["command"]),
+            words(&it["args"]),
+        )
+    });
+    let mut hasher = Xxh3Default::new();
+    let _ = serde_json::to_writer(&mut hasher, &programs.collect::<Vec<_>>());
+    hasher.digest()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
 pub fn base_name(path: &Path) -> String {

@@ -4,6 +4,7 @@ mod folder;
 pub(super) mod judge;
 mod offline;
 mod reader;
+mod runtime;
 mod setup;
 #[cfg(test)]
 mod tests;
@@ -16,12 +17,15 @@ use std::{
 
 use tokio::{sync::mpsc, task::JoinSet};
 
-pub use self::offline::{FileVerdict, look_once, verdicts};
 use self::{
     folder::{Follower, Progress},
     judge::Judge,
     reader::Reader,
     setup::{Report, Setup},
+};
+pub use self::{
+    offline::{FileVerdict, look_once, verdicts},
+    runtime::Runtime,
 };
 use crate::{
     host::{

@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    io,
+    fs, io,
+    os::unix::fs::FileTypeExt,
     path::{self, Path},
     time::Duration,
 };
@@ -11,8 +12,8 @@ use serde::Serialize;
 
 use super::{judge::Judge, reader::Reader, setup::Setup, url};
 use crate::{
-    host::{Host, detached::Detached},
-    model::pod::{Content, Listing, PodInput, PodSources},
+    host::{self, Host, detached::Detached},
+    model::pod::{Content, Listing, Pod, PodInput, PodSources},
     pods::inventory::shadowed,
 };
 
@@ -58,10 +59,13 @@ pub async fn look_once(
 }
 
 /// The kubelet's verdict on each file that it would read at `path`, in its order.
+///
+/// With a `node`, each `hostPath` that must exist is looked for there.
 pub fn verdicts(
     path: &Path,
     node_name: Option<&str>,
     kubelet_minor: u32,
+    node: Option<&Host>,
 ) -> io::Result<Vec<FileVerdict>> {
     let path = path::absolute(path)?;
     let mut reader = Reader::new(
@@ -89,15 +93,49 @@ pub fn verdicts(
             Content::Refused(cause) | Content::PastLimit(cause) => Some(format!("{name}: {cause}")),
             Content::Pod(_) | Content::Unsettled => None,
         };
-        let read = reader.files.iter().find(|(path, _)| path.ends_with(name));
+        let mut warnings = Vec::new();
+        if let Content::Pod(pod) = content {
+            warnings.extend_from_slice(pod.warnings());
+            warnings.extend(
+                node.into_iter()
+                    .flat_map(|node| lacking_host_paths(pod, node)),
+            );
+        }
         let hiding = hidden.iter().find(|(file, ..)| file == name);
         Ok(FileVerdict {
             file: name.clone(),
             accepted: cause.is_none(),
-            warnings: read.map_or_else(Vec::new, |(_, file)| file.warnings.clone()),
+            warnings,
             cause,
             shadowed_by: hiding.map(|(_, winner, _)| (*winner).to_owned()),
         })
     };
     contents.iter().map(verdict).collect()
+}
+
+fn lacking_host_paths(pod: &Pod, node: &Host) -> impl Iterator<Item = String> {
+    let paths = pod.manifest.iter().flat_map(|it| &it.host_paths);
+    paths.filter_map(|(path, wanted)| {
+        let cause = match node
+            .resolve(path)
+            .and_then(fs::metadata)
+            .map(|it| it.file_type())
+        {
+            Err(error) if host::is_absent(&error) => "does not exist".to_owned(),
+            Err(error) => format!("cannot be looked at: {error}"),
+            Ok(found) => {
+                let fits = match &**wanted {
+                    "Directory" => found.is_dir(),
+                    "File" => found.is_file(),
+                    "Socket" => found.is_socket(),
+                    "CharDevice" => found.is_char_device(),
+                    _ => found.is_block_device(),
+                };
+                (!fits).then(|| "is of another type".to_owned())?
+            }
+        };
+        Some(format!(
+            "the hostPath {path} must be a {wanted} on the node, and {cause}"
+        ))
+    })
 }

@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use jiff::Timestamp;
 use nix::libc;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -30,7 +31,7 @@ pub struct Reader {
     host: Host,
     judge: Judge,
     /// As of the last read, by the node's path.
-    pub files: BTreeMap<PathBuf, File>,
+    files: BTreeMap<PathBuf, File>,
     /// The agent's paths at which a change can alter the next read.
     pub watched: Vec<PathBuf>,
 }
@@ -38,7 +39,9 @@ pub struct Reader {
 #[derive(Debug)]
 pub struct File {
     pub content: Content,
-    pub warnings: Vec<String>,
+    pub has_logged_warnings: bool,
+    /// The node's path.
+    pub path: PathBuf,
     /// The agent's path, behind any symlink.
     pub target: PathBuf,
     /// While the file still has this one, it need not be read again.
@@ -156,19 +159,26 @@ impl Reader {
         // Taken after the read, so that a write during it makes the content look fresh.
         let modified = fs::metadata(&target)?.modified()?;
         let bytes_hash = bytes.as_deref().map(xxh3_64);
-        let ((content, warnings), first_seen) = match (known, bytes) {
+        // A backup that is moved into place keeps its time of modification.
+        let written = Timestamp::new(before.ctime(), before.ctime_nsec().try_into().unwrap_or(0));
+        let (content, has_logged_warnings, first_seen) = match (known, bytes) {
             (Some(known), _) if known.bytes_hash == bytes_hash => {
-                ((known.content, known.warnings), known.first_seen)
+                (known.content, known.has_logged_warnings, known.first_seen)
             }
-            (_, Some(bytes)) => (self.judge.file(path, bytes), Instant::now()),
+            (_, Some(bytes)) => (
+                self.judge.file(path, bytes, written.unwrap_or_default()),
+                false,
+                Instant::now(),
+            ),
             (_, None) => {
                 let refused = Content::Refused("the file must be smaller than 10 MiB".to_owned());
-                ((refused, Vec::new()), Instant::now())
+                (refused, false, Instant::now())
             }
         };
         let mut file = File {
             content,
-            warnings,
+            has_logged_warnings,
+            path: path.to_owned(),
             target,
             stamp: None,
             bytes_hash,

@@ -84,6 +84,7 @@ impl Setup {
             path: self.path(),
             path_named: self.named_path().is_some(),
             url_named: self.endpoint().is_some(),
+            is_watched: true,
             listing,
         }
     }

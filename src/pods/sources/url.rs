@@ -97,9 +97,7 @@ impl Endpoint {
 pub async fn fetch_once(host: &Host, endpoint: Result<Endpoint, String>, judge: &Judge) -> Fetch {
     let fetched = async {
         let endpoint = endpoint?;
-        Ok(judge
-            .body(&endpoint.url.to_string(), endpoint.get(host).await?)
-            .0)
+        Ok(judge.body(&endpoint.url.to_string(), endpoint.get(host).await?))
     };
     fetched.await.unwrap_or_else(Fetch::Failed)
 }
@@ -130,7 +128,7 @@ pub async fn follow(
             drop(answer);
         } else {
             last = digest;
-            let (fetch, warnings) = match answer {
+            let fetch = match answer {
                 Ok(body) => {
                     // A large body takes long enough to hold up everything else.
                     let (judge, url) = (judge.clone(), endpoint.url.to_string());
@@ -138,13 +136,17 @@ pub async fn follow(
                     judged.unwrap_or_else(|error| {
                         last = None;
                         let cause = format!("cannot judge the manifest URL's answer: {error}");
-                        (Fetch::Failed(cause), Vec::new())
+                        Fetch::Failed(cause)
                     })
                 }
-                Err(cause) => (Fetch::Failed(cause), Vec::new()),
+                Err(cause) => Fetch::Failed(cause),
             };
+            let mut warnings = Vec::new();
             match &fetch {
-                Fetch::Pods(_) | Fetch::PastLimit(_) => {}
+                Fetch::Pods(pods) => {
+                    warnings.extend(pods.iter().flat_map(|it| it.warnings()).cloned());
+                }
+                Fetch::PastLimit(_) => {}
                 Fetch::Refused(_) => tokio::time::sleep(timing.doubt()).await,
                 Fetch::Failed(cause) => tracing::warn!(source = "http", "{}", one_line(cause)),
             }

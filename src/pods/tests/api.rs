@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     model::pod::{Pod, PodInput, PodSources},
     pods::{
-        MAX_CHANGES, decode,
+        decode,
         fixture::{NOTHING, Tracker, api_pod, slim, with},
         merge::{Op, Table},
     },
@@ -304,21 +304,12 @@ fn the_routes_show_their_fields_and_nothing_of_the_spec() {
     let mut tracker = Tracker::new();
     tracker.list(&[&made_ready(&api_pod("a"))]);
     let pod = json!({"source": "api", "namespace": "default", "name": "a", "uid": "uid-a",
-        "workload": "Pod/a", "phase": "Running", "ready": true, "file": null});
+        "workload": "Pod/a", "phase": "Running", "ready": true, "file": null, "images": ["example.com/demo:1"]});
     assert_eq!(tracker.rows(), [pod]);
-    let change = json!({"time": "2027-01-15T08:16:40Z", "source": "api", "op": "ADD",
-        "namespace": "default", "name": "a", "uid": "uid-a"});
-    assert_eq!(json!(tracker.pods.changes()), json!([change]));
-}
-
-#[test]
-fn only_the_latest_changes_are_kept() {
-    let mut tracker = Tracker::new();
-    let pods: Vec<_> = (0..MAX_CHANGES + 5)
-        .map(|n| api_pod(&n.to_string()))
-        .collect();
-    let changes = tracker.list(&pods.iter().collect::<Vec<_>>());
-    assert_eq!((changes.len(), &*changes[0]), (MAX_CHANGES, "ADD 5"));
+    let change = json!({"seq": 0, "time": "2027-01-15T08:16:40Z", "source": "api", "op": "ADD",
+        "namespace": "default", "name": "a", "uid": "uid-a", "workload": "Pod/a", "phase": "Running",
+        "ready": true, "file": null, "images": ["example.com/demo:1"], "changed": [], "initial": true});
+    assert_eq!(json!(tracker.operations()), json!([change]));
 }
 
 /// Few UIDs and states, so that every operation comes up. Two UIDs share each name.
@@ -390,7 +381,7 @@ proptest! {
                 Event::Snapshot(pods) => {
                     truth.clear();
                     truth.extend(pods.iter().rev().map(named));
-                    table.replace(&pods)
+                    table.replace(&pods, &|_| false)
                 }
                 Event::Changed(pod) => {
                     truth.extend([named(&pod)]);
@@ -401,7 +392,7 @@ proptest! {
                     table.remove(&pod.uid)
                 }
             };
-            for (op, pod) in operations {
+            for (op, pod, _) in operations {
                 replay(&mut replayed, op, &pod);
             }
             prop_assert_eq!(&replayed, &truth);

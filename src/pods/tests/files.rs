@@ -270,10 +270,10 @@ fn a_review_says_nothing_until_its_result_changes() {
     tracker
         .pods
         .step(folder(&[("a.yaml", &demo(2))]), tracker.now);
-    assert_eq!(tracker.pods.review(true, tracker.now), None);
+    assert_eq!(tracker.pods.review(Some(true), tracker.now), None);
     tracker.pods.step(folder(&[("a.yaml", "")]), tracker.now);
-    assert!(tracker.pods.review(true, tracker.now).is_some());
-    assert_eq!(tracker.pods.review(true, tracker.now), None);
+    assert!(tracker.pods.review(Some(true), tracker.now).is_some());
+    assert_eq!(tracker.pods.review(Some(true), tracker.now), None);
 }
 
 #[test]

@@ -48,7 +48,9 @@ fn a_node_whose_mirrors_match_is_healthy_and_sets_no_timer() {
         .iter()
         .map(|result| result.verdict)
         .collect();
-    assert_eq!(verdicts, [Verdict::Ok; 6]);
+    assert_eq!(verdicts[0], Verdict::NotApplicable, "no pod is expected");
+    assert_eq!(verdicts[1..], [Verdict::Ok; 7]);
+    assert_eq!(tracker.pods.probe, None);
     assert_eq!(tracker.pods.next_deadline(), None);
 }
 
@@ -61,7 +63,8 @@ fn a_missing_mirror_is_raised_after_two_minutes_and_clears_when_it_comes() {
     let finding = tracker.result("MirrorPodMissing").unwrap();
     assert_eq!(
         finding.message,
-        "static pod default/demo-node-a of demo.yaml has no mirror pod"
+        "static pod default/demo-node-a of demo.yaml has no mirror pod: \
+         the runtime does not tell whether it runs (image v1, not privileged)"
     );
     assert!(finding.can_raise());
     tracker.change(&mirror("h1", "v1"));
@@ -176,6 +179,9 @@ fn an_edit_that_leaves_the_mirror_s_hash_alone_is_stale_until_the_mirror_is_repl
         manifest("demo", "v2"),
         manifest("demo", "v1") + "    command: [sleep]\n",
         manifest("demo", "v1") + "    args: [--verbose]\n",
+        manifest("demo", "v1") + "  volumes: [{name: data, hostPath: {path: /restored}}]\n",
+        manifest("demo", "v1") + "  tolerations: [{operator: Exists}]\n",
+        manifest("demo", "v1").replace("metadata:\n", "metadata:\n  labels: {tier: a}\n"),
     ];
     for edit in edits {
         let mut tracker = healthy();
@@ -218,7 +224,7 @@ fn a_kubelet_that_acts_on_an_edit_before_we_see_it_leaves_nothing_stale() {
 }
 
 #[test]
-fn an_edit_of_other_fields_or_of_a_manifest_with_a_uid_is_never_stale() {
+fn spelling_out_defaults_or_editing_a_manifest_with_a_uid_is_never_stale() {
     let with_uid = |image| manifest("demo", image).replace("metadata:\n", "metadata:\n  uid: h1\n");
     let defaults_spelled_out = manifest("demo", "v1") + "    args: []\n  restartPolicy: Always\n";
     for (before, after) in [
@@ -292,9 +298,7 @@ fn a_pod_that_only_claims_to_be_a_mirror_is_an_event_only() {
 
 /// The agent starts again, with what the state file holds.
 fn restarted(before: &Tracker, files: PodInput, api: &[&Value]) -> Tracker {
-    let saved = serde_json::to_string(before.pods.memory()).unwrap();
-    let mut tracker = Tracker::new();
-    tracker.pods.mirrors.memory = serde_json::from_str(&saved).unwrap();
+    let mut tracker = before.restarted();
     tracker.step(files);
     tracker.list(api);
     tracker
@@ -316,5 +320,20 @@ fn a_manifest_that_changed_while_the_agent_was_down_is_judged_as_if_it_had_seen_
                 .iter()
                 .all(crate::model::finding::Finding::can_raise)
         );
+    }
+}
+
+#[test]
+fn a_stale_mirror_that_the_first_release_has_saved_stays_stale() {
+    let programs = xxhash_rust::xxh3::xxh3_64(br#"[["v1",[],[]]]"#);
+    let pairing = json!({"staticUid": "h1", "programsHash": programs, "replacedAt": null, "unexplained": false});
+    let saved =
+        json!({"seen": ["default/demo-node-a"], "pairings": {"default/demo-node-a": pairing}});
+    for (image, raised) in [("v2", &STALE[..]), ("v1", &[])] {
+        let mut tracker = Tracker::new();
+        tracker.pods.memory = serde_json::from_value(saved.clone()).unwrap();
+        tracker.step(demo(image));
+        tracker.list(&[&mirror("h1", "proxy/v1")]);
+        assert_eq!(raised_after(&mut tracker, 120), raised);
     }
 }

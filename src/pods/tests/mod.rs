@@ -3,7 +3,9 @@
 mod api;
 mod files;
 mod mirrors;
+mod outlines;
 mod placement;
+mod rollouts;
 
 use std::path::Path;
 
@@ -14,7 +16,8 @@ const FOLDER: &str = "/etc/kubernetes/manifests";
 
 fn content(name: &str, text: &str) -> Content {
     let path = Path::new(FOLDER).join(name);
-    Judge::new(NODE, None).file(&path, text.into()).0
+    // A time that lies ahead gives way to the tracker's.
+    Judge::new(NODE, None).file(&path, text.into(), jiff::Timestamp::MAX)
 }
 
 fn scan(listing: Listing) -> Scan {
@@ -22,6 +25,7 @@ fn scan(listing: Listing) -> Scan {
         path: FOLDER.into(),
         path_named: true,
         url_named: false,
+        is_watched: true,
         listing,
     }
 }

@@ -31,7 +31,7 @@ fn with_a_backup() -> Fixture {
 
 #[test]
 fn a_backup_is_one_conflict_and_a_swap_file_is_none() {
-    let verdicts = verdicts(&with_a_backup().path("/pods"), None, 34).unwrap();
+    let verdicts = verdicts(&with_a_backup().path("/pods"), None, 34, None).unwrap();
     let expected = json!([
         {"file": "demo.yaml", "accepted": true, "warnings": [], "shadowedBy": "demo.yaml.orig"},
         {"file": "demo.yaml.orig", "accepted": true, "warnings": []},
@@ -61,7 +61,7 @@ fn one_file_gets_its_warnings_and_the_verdict_of_the_given_kubelet() {
     let text = manifest("demo", "v1") + "    limits: {cpu: 1}\n  serviceAccountName: reader\n";
     let node = Fixture::with(&[("/caf\u{e9}.yaml", &text)]);
     let verdict = |minor| {
-        verdicts(&node.path("/caf\u{e9}.yaml"), None, minor)
+        verdicts(&node.path("/caf\u{e9}.yaml"), None, minor, None)
             .unwrap()
             .remove(0)
     };
@@ -76,7 +76,7 @@ fn a_file_of_ten_mebibytes_is_refused() {
         .unwrap()
         .set_len(MAX_BYTES + 1)
         .unwrap();
-    let verdict = verdicts(&node.path("/big.yaml"), None, 34)
+    let verdict = verdicts(&node.path("/big.yaml"), None, 34, None)
         .unwrap()
         .remove(0);
     assert_eq!(
@@ -88,7 +88,7 @@ fn a_file_of_ten_mebibytes_is_refused() {
 #[test]
 fn a_missing_path_a_pipe_and_a_crowded_folder_are_errors() {
     let node = Fixture::with(&[]);
-    let error = |path| verdicts(&node.path(path), None, 34).unwrap_err();
+    let error = |path| verdicts(&node.path(path), None, 34, None).unwrap_err();
     assert_eq!(error("/missing").kind(), ErrorKind::NotFound);
     nix::unistd::mkfifo(&node.path("/pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     assert_eq!(
@@ -106,11 +106,11 @@ fn the_same_bytes_are_judged_and_warned_of_only_once() {
     let text = manifest("demo", "v1") + "    limits: {cpu: 1}\n";
     let node = Fixture::with(&[("/a.yaml", &text)]);
     let mut reader = Reader::new(node.host.clone(), Judge::new(NODE, None));
-    let mut warnings = Vec::new();
+    let mut logged = Vec::new();
     let [first, second] = [(); 2].map(|()| {
         node.write("/a.yaml", &text);
         let listing = reader.read("/a.yaml".as_ref(), &mut |file| {
-            warnings.append(&mut file.warnings);
+            logged.push(std::mem::replace(&mut file.has_logged_warnings, true));
             file.content.clone()
         });
         let Listing::File(_, Content::Pod(pod)) = listing else {
@@ -119,5 +119,5 @@ fn the_same_bytes_are_judged_and_warned_of_only_once() {
         pod
     });
     assert!(Arc::ptr_eq(&first, &second));
-    assert_eq!(warnings.len(), 1);
+    assert_eq!((first.warnings().len(), logged), (1, vec![false, true]));
 }
