@@ -352,6 +352,9 @@ spec:
       expression: >-
         variables.changedAnnotations.all(key,
           key != 'nodevigil.io/override' && !(key == 'nodevigil.io/clear' && key in variables.annotations))
+    - message: only an operator may change nodevigil.io/silence
+      reason: Forbidden
+      expression: "!('nodevigil.io/silence' in variables.changedAnnotations)"
     - message: an agent may change only annotations under nodevigil.io/ that are its own; if a mutating webhook adds one, list it in the chart's admissionPolicy.addedByWebhooks
       reason: Forbidden
       expression: >-
@@ -498,7 +501,8 @@ spec:
           variables.oldTaints.filter(taint, !(taint in variables.taints)))
           .map(taint, string(taint.key)).filter(key, !key.matches('^(node|node-role|node[.]cloudprovider)[.]kubernetes[.]io/'))
     - name: newKeys
-      expression: (variables.moved + variables.recorded[1]).filter(key, key != '' && !(key in variables.recorded[0]))
+      expression: >-
+        (variables.moved + variables.recorded[1]).filter(key, key != '' && !(key in variables.recorded[0]))
     - name: lines
       expression: string(params.?data[?'config.yaml'].orValue('')).split('\n')
     # CEL has no YAML parser. Outside a comment, KEY must follow `key:` or an anchor, or have a line to itself.

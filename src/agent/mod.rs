@@ -1,11 +1,12 @@
 //! The running agent: wires the edges to the one task that owns the state.
 
 mod detectors;
+mod planner;
 mod state_file;
 
 use std::{future::pending, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::{mpsc, watch},
@@ -14,17 +15,18 @@ use tokio::{
 
 use self::{
     detectors::Detectors,
+    planner::{Planner, Reach},
     state_file::{Saver, Stored},
 };
 use crate::{
     cluster::{Api, Cluster, Reporting},
-    config, history,
+    history,
     host::{self, Host, detached::Detached, wait::StopHandle},
     model::{
         input::{Input, Inputs},
-        plan::Plan,
+        plan::NodeLabels,
         series::Family,
-        time::Boot,
+        time::{Boot, Now},
     },
     npd::stats,
     plan::Loader,
@@ -52,24 +54,11 @@ pub struct Launch {
     pub hang_up: Signal,
 }
 
-/// What a plan can do with the cluster at hand.
-#[derive(Clone, Copy)]
-struct Reach {
-    reads: bool,
-    taints: bool,
-}
-
-impl Reach {
-    fn fit(self, mut plan: Plan) -> Arc<Plan> {
-        plan.settings.pods.api &= self.reads;
-        for gate in &mut plan.gates {
-            gate.dry_run |= self.reads && !self.taints;
-        }
-        Arc::new(plan)
-    }
-}
-
 struct Agent {
+    planner: Planner,
+    /// The pools that could not be laid over the config, so that this is told once.
+    refit_error: Option<String>,
+    is_shadow: bool,
     state: State,
     host: Host,
     tasks: JoinSet<()>,
@@ -139,7 +128,7 @@ pub async fn run(launch: Launch) -> Result<()> {
             &mut tasks,
         )
     });
-    let (mut state, config_watch) = first_state(loader, stored, context, reach, &inputs)?;
+    let (mut state, planner, config_watch) = first_state(loader, stored, context, reach, &inputs)?;
     state.pods.recall(snapshots);
     if let Some(new) = state.keep_history(recalled, host::now()) {
         tokio::spawn(look_at_last_boot(host.clone(), new, boot, inputs.clone()));
@@ -148,6 +137,9 @@ pub async fn run(launch: Launch) -> Result<()> {
         host.note_seen(mark);
     }
     let agent = Agent {
+        planner,
+        refit_error: None,
+        is_shadow,
         state,
         unopened_ports,
         samples: stats
@@ -224,6 +216,7 @@ impl Agent {
         if self.state.wants_vitals(&input, now) {
             (self.state).take_vitals(host::vitals::read(&self.host, now.wall), now);
         }
+        let input = self.follow_pools(input, now);
         self.state.step(input, now);
         let saved = self.state.take_save(now);
         self.saver.record(self.state.take_history(saved.is_some()));
@@ -240,7 +233,11 @@ impl Agent {
             .cluster
             .as_ref()
             .and_then(|cluster| cluster.api().date());
-        let started = self.detectors.as_mut().map_or(Ok(()), |detectors| {
+        let detectors = self
+            .detectors
+            .as_mut()
+            .filter(|_| !self.state.awaits_labels());
+        let started = detectors.map_or(Ok(()), |detectors| {
             detectors.show_cluster(&self.state, api_date);
             detectors.follow(&self.state, &mut self.tasks)
         });
@@ -248,6 +245,25 @@ impl Agent {
             tracing::warn!("cannot start a detector, and will keep trying: {error}");
         }
         self.retry_at = started.err().map(|_| now.uptime + Duration::from_secs(1));
+    }
+
+    /// The pools change before the state sees the labels, so that nothing is decided by the wrong ones.
+    fn follow_pools(&mut self, input: Input, now: Now) -> Input {
+        match &input {
+            Input::Reloaded(Ok(plan)) => self.planner.refit(plan).map_or(input, Input::Reloaded),
+            Input::Node(Some(node)) => {
+                self.planner.see(node);
+                let refitted = self.planner.refit(&self.state.plan);
+                let error = refitted.clone().and_then(Result::err);
+                if std::mem::replace(&mut self.refit_error, error) != self.refit_error
+                    || self.refit_error.is_none()
+                {
+                    self.state.take_pools(refitted, now);
+                }
+                input
+            }
+            _ => input,
+        }
     }
 
     fn answer(&mut self, query: Query) {
@@ -259,6 +275,7 @@ impl Agent {
             &Surroundings {
                 api: self.cluster.as_ref().map(Cluster::api),
                 has_all_ports: Arc::strong_count(&self.unopened_ports) == 1,
+                is_shadow: self.is_shadow,
                 samples: &self.samples,
                 history: &self.saver.history,
                 pod_record: &self.saver.pod_record,
@@ -318,24 +335,26 @@ fn first_state(
     context: RunContext,
     reach: Reach,
     inputs: &Inputs,
-) -> Result<(State, Option<StopHandle>)> {
-    let (text, last_good) = (
-        loader.read(),
-        stored.last_good_config.as_deref().map(Into::into),
-    );
-    let (plan, refusals) = loader.load_what_works(text.as_ref(), last_good.as_ref());
-    let mut state = State::new(reach.fit(plan), context, stored.saved, host::now());
+) -> Result<(State, Planner, Option<StopHandle>)> {
+    let saved = (stored.saved.as_ref()).and_then(|saved| {
+        saved
+            .marks_on(&context.node_name, &context.boot)?
+            .labels
+            .clone()
+    });
+    let labels = match saved {
+        _ if !reach.reads => NodeLabels::NoNode,
+        Some(labels) => NodeLabels::Known(labels),
+        None => NodeLabels::Awaited,
+    };
+    let planner = Planner::new(loader, reach, labels);
+    let last_good = stored.last_good_config.as_deref().map(Into::into);
+    let (plan, refusals, watch) = planner.start(last_good.as_ref(), inputs.clone())?;
+    let mut state = State::new(plan, context, stored.saved, host::now());
     for refusal in refusals {
         state.start_refused(refusal.to_string(), host::now());
     }
-    let (file, inputs) = (loader.file.clone(), inputs.clone());
-    // This runs on the watch's own thread, so compiling many patterns holds nothing up.
-    let reload = move |text: &_| {
-        let plan = loader.load_whole(Some(text)).map(|plan| reach.fit(plan));
-        let _ = inputs.blocking_send(Input::Reloaded(plan.map_err(|it| it.to_string())));
-    };
-    let watch = (file.zip(text)).map(|(file, text)| config::watch::start(&file, text, reload));
-    Ok((state, watch.transpose().context("cannot watch the config")?))
+    Ok((state, planner, watch))
 }
 
 #[cfg(test)]

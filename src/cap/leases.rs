@@ -128,6 +128,8 @@ pub enum Action<'a> {
     Answer(Slot),
     /// List the Nodes with this taint's label, and decide again by the same Leases.
     Count(&'a Taint),
+    /// Count the cluster's Nodes, of which the cap is a percentage, and decide again.
+    CountNodes,
     /// Write the Lease, list the Leases, and decide again.
     Take(Lease, &'a SlotClaim),
     /// Free these, and answer [`Slot::Freed`].
@@ -152,6 +154,7 @@ pub struct Look {
     pub now: Timestamp,
     /// Listed after the Leases, so that a node which loses its Lease in between is in one of the two.
     pub tainted: Option<Vec<TaintedNode>>,
+    pub nodes: Option<u32>,
 }
 
 impl Look {
@@ -161,24 +164,30 @@ impl Look {
             return Action::Free(own.cloned().collect());
         };
         let is_held = |own: &Lease| own.is_held_by(&claim.node_uid);
-        match (&claim.purpose, own.next(), &self.tainted) {
+        let own = own.next();
+        if claim.purpose == Purpose::KeepTaint && own.is_some_and(is_held) {
+            return Action::Answer(Slot::Kept);
+        }
+        let Some(cap) = claim.max_nodes.among(self.nodes) else {
+            return Action::CountNodes;
+        };
+        match (&claim.purpose, own, &self.tainted) {
             (Purpose::Recount { .. }, _, None) => Action::Count(&claim.taint),
             (Purpose::Recount { limit, .. }, _, Some(tainted)) => {
-                Action::Answer(self.recount(claim, *limit, tainted))
+                Action::Answer(self.recount(claim, cap.max(*limit), tainted))
             }
-            (Purpose::KeepTaint, Some(own), _) if is_held(own) => Action::Answer(Slot::Kept),
             (Purpose::AddTaint { order, .. }, Some(own), tainted)
                 if is_held(own)
                     && own.is_for(&claim.taint)
                     && own.annotation(ORDER) == Some(order) =>
             {
                 match tainted {
-                    Some(tainted) => self.grant(claim, own, tainted, random),
+                    Some(tainted) => self.grant(claim, cap, own, tainted, random),
                     None => Action::Count(&claim.taint),
                 }
             }
             (_, Some(own), _) => Action::Take(own.clone(), claim),
-            (_, None, _) => self.take_or_wait(claim, random),
+            (_, None, _) => self.take_or_wait(claim, cap, random),
         }
     }
 
@@ -193,15 +202,14 @@ impl Look {
             .filter_map(|lease| Some((lease.holder()?, lease)))
     }
 
-    fn take_or_wait<'a>(&self, claim: &'a SlotClaim, random: &mut fastrand::Rng) -> Action<'a> {
+    fn take_or_wait<'a>(
+        &self,
+        claim: &'a SlotClaim,
+        cap: u32,
+        random: &mut fastrand::Rng,
+    ) -> Action<'a> {
         let leases: Vec<_> = self.of_gate().cloned().collect();
-        let free = takeable(
-            &self.gate,
-            &leases,
-            claim.max_nodes,
-            claim.cooldown,
-            self.now,
-        );
+        let free = takeable(&self.gate, &leases, cap, claim.cooldown, self.now);
         if let Some(lease) = random.choice(free) {
             return Action::Take(lease, claim);
         }
@@ -217,6 +225,7 @@ impl Look {
     fn grant<'a>(
         &self,
         claim: &SlotClaim,
+        cap: u32,
         own: &Lease,
         tainted: &[TaintedNode],
         random: &mut fastrand::Rng,
@@ -229,7 +238,7 @@ impl Look {
                 ahead.push(lease.clone());
             }
         }
-        if counted.len() <= claim.max_nodes as usize {
+        if counted.len() <= cap as usize {
             Action::Answer(Slot::Granted)
         } else {
             wait(Vec::new(), ahead, random)
@@ -241,7 +250,7 @@ impl Look {
     fn recount(&self, claim: &SlotClaim, limit: u32, tainted: &[TaintedNode]) -> Slot {
         let holders: BTreeSet<_> = self.held_for(&claim.taint).map(|(name, _)| name).collect();
         let lacks_slot = |node: &TaintedNode| node.is_capped && !holders.contains(&*node.name);
-        if tainted.len() > limit.max(claim.max_nodes) as usize && tainted.iter().any(lacks_slot) {
+        if tainted.len() > limit as usize && tainted.iter().any(lacks_slot) {
             Slot::OverCap
         } else {
             Slot::WithinCap

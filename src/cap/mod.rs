@@ -88,11 +88,13 @@ impl Cap {
     /// Works out the requests, and adds the cap's annotations and labels to `change`.
     ///
     /// `gates` are those that act on the node. `own` are our taints as they will be after `change`.
+    /// A gate that `is_in_doubt` may act and is not known, so its slot stays.
     pub fn step(
         &mut self,
         node: &Node,
         gates: &[(&Gate, SlotNeed)],
         own: &[Taint],
+        is_in_doubt: impl Fn(&str) -> bool,
         change: &mut TaintChange,
         now: Duration,
     ) {
@@ -126,7 +128,7 @@ impl Cap {
             if claims.contains(&gate) {
                 continue;
             }
-            let may_free = is_settled && order_of(node, gate).is_none();
+            let may_free = is_settled && order_of(node, gate).is_none() && !is_in_doubt(gate);
             if may_free {
                 requests.insert(gate.to_owned(), SlotRequest::Free);
             }
@@ -191,7 +193,10 @@ impl Cap {
                 }
                 (Some(Mark::Unconfirmed(_)), _) => Mark::Capped,
                 (Some(mark), _) => mark,
-                (None, Some((_, max_nodes, SlotNeed::ToAdd))) => Mark::Unconfirmed(max_nodes),
+                // A percentage is worked out anew at each recount.
+                (None, Some((_, max_nodes, SlotNeed::ToAdd))) => {
+                    Mark::Unconfirmed(max_nodes.among(None).unwrap_or(0))
+                }
                 (None, Some(_)) if !is_new => Mark::Capped,
                 (None, _) if gate.is_some() => Mark::Uncapped,
                 (None, _) => continue,

@@ -270,6 +270,7 @@ impl Fleet {
                     leases,
                     now,
                     tainted: None,
+                    nodes: None,
                 };
                 agent.open.rotate_left(1);
                 if agent.gates.change.add.is_empty() {
@@ -284,6 +285,7 @@ impl Fleet {
                 look.tainted = Some(self.list_tainted(taint));
                 return self.agents[at].as_mut().unwrap().look = Some((request, look));
             }
+            Action::CountNodes => unreachable!("every cap here is a number"),
             Action::Answer(slot) => (Some(slot), None),
             Action::Take(lease, claim) => (
                 None,

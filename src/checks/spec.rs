@@ -63,6 +63,8 @@ impl CheckSpec {
                 condition: reason.condition.map(|condition| condition.kind.to_string()),
                 failures,
                 warns_early,
+                is_pods_doing: reason.condition.is_none()
+                    && reason.attribution.may_always_be_a_pods_doing(),
                 initial: if reason.applies(&options) {
                     Initial::Pending
                 } else {

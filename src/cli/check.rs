@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::{
     Outcome, Shared,
+    labels::LabelsFlag,
     output::{self, BAD, Format, GOOD, PLAIN, Table, UNSURE, counted},
 };
 use crate::{
@@ -36,6 +37,8 @@ const READ_TIMEOUT: Duration = Duration::from_millis(700);
 #[derive(Debug, Args)]
 pub struct Flags {
     #[command(flatten)]
+    node: LabelsFlag,
+    #[command(flatten)]
     format: Format,
 }
 
@@ -50,9 +53,10 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     let (host, node_name, plan) = (
         shared.host()?,
         shared.node_name()?,
-        Arc::new(for_one_look(shared.plan()?)),
+        Arc::new(for_one_look(shared.plan(flags.node.get())?)),
     );
-    let state = State::offline(plan.clone(), &node_name, host.boot(), host::now());
+    let mut state = State::offline(plan.clone(), &node_name, host.boot(), host::now());
+    state.assume_labels(flags.node.get(), host::now());
     let mut look = Look {
         state,
         verdicts: BTreeMap::new(),
@@ -258,6 +262,8 @@ impl Look {
         let mut summary = vec![counted(self.incidents.len(), "problem")];
         summary
             .extend((unknown > 0).then(|| format!("{} could not look", counted(unknown, "check"))));
+        let silenced: u64 = self.state.problems.tally.silenced.values().sum();
+        summary.extend((silenced > 0).then(|| format!("{silenced} silenced")));
         output::line(&summary.join("; "))
     }
 }

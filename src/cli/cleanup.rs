@@ -82,7 +82,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         "{:?} cannot be a namespace's name",
         flags.namespace
     );
-    let gates = shared.plan()?.gates;
+    let gates = shared.plan(crate::model::plan::NodeLabels::NoNode)?.gates;
     let api = shared.operators_api().await?;
     let mut report = Report {
         table: (!flags.format.is_json()).then(|| Table::new(["NODE", "ACTION", "KIND", "NAME"])),

@@ -10,7 +10,7 @@ use super::{
     Outcome,
     output::{self, Format},
 };
-use crate::model::node::without_alias;
+use crate::model::{names, node::without_alias};
 
 const PAGE: &str = include_str!("../../docs/detections.md");
 
@@ -86,12 +86,7 @@ pub fn run(flags: &Flags) -> Result<Outcome> {
         rows = named(|row| row.condition.as_ref());
     }
     if let (Some(asked), []) = (asked, &rows[..]) {
-        let likeness =
-            |it: &String| strsim::jaro_winkler(&it.to_lowercase(), &asked.to_lowercase());
-        let nearest = runbooks()
-            .map(|row| row.reason)
-            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        let nearest = nearest.unwrap_or_default();
+        let nearest = names::nearest(asked, runbooks().map(|row| row.reason)).unwrap_or_default();
         bail!("{asked:?} is no built-in reason or condition; the nearest is {nearest}");
     }
     if flags.format.is_json() {

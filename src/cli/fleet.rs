@@ -15,6 +15,8 @@ use crate::{
     model::{
         condition::Status,
         node::{DEFAULT_HEARTBEAT, Node, NodeCondition, annotation},
+        selector::Selector,
+        silence::{self, SILENCED, SilenceView},
         time::parse_duration,
     },
 };
@@ -29,6 +31,9 @@ pub struct Report<'a> {
     pub agent: Agent,
     pub last_heartbeat: Option<Timestamp>,
     pub conditions: Vec<&'a NodeCondition>,
+    /// Those of its annotation. The config's are known only to its agent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    silences: Vec<SilenceView>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -39,10 +44,19 @@ pub enum Agent {
     Absent,
 }
 
-pub async fn status(shared: &Shared, name: Option<&str>, format: &Format) -> Result<Outcome> {
+pub async fn status(
+    shared: &Shared,
+    name: Option<&str>,
+    selector: Option<&Selector>,
+    format: &Format,
+) -> Result<Outcome> {
     let api = shared.operators_api().await?;
     let mut nodes = Vec::new();
-    for node in nodes::read_nodes(&api, name, nodes::decode_node).await? {
+    let read = match selector {
+        Some(_) => nodes::select_nodes(&api, selector, nodes::decode_node).await?,
+        None => nodes::read_nodes(&api, name, nodes::decode_node).await?,
+    };
+    for node in read {
         match node {
             Ok(node) => nodes.push(node),
             Err(error) if name.is_some() => return Err(error.into()),
@@ -80,6 +94,7 @@ pub fn state_of(condition: &NodeCondition) -> &'static str {
         (Status::True, true) => "closed",
         (Status::True, false) => "sick",
         (Status::False, true) if condition.reason == "NoSlot" => "no slot",
+        (Status::False, _) if condition.reason == SILENCED => "silenced",
         (Status::False, _) => "ok",
         (Status::Unknown, _) => "unknown",
     }
@@ -106,7 +121,13 @@ impl<'a> Report<'a> {
             Some(_) => Agent::Alive,
             None => Agent::Absent,
         };
+        let silences =
+            silence::of_annotation(node.annotation(annotation::SILENCE).unwrap_or_default());
+        let silences = silences
+            .filter_map(|(_, it)| it.ok())
+            .filter(|it| it.until > now);
         Self {
+            silences: silences.map(|it| it.view()).collect(),
             node: &node.metadata.name,
             agent,
             last_heartbeat,
@@ -143,6 +164,13 @@ impl<'a> Report<'a> {
                 ],
             )?;
         }
+        for SilenceView { reason, until, .. } in &self.silences {
+            let message = format!(
+                "until {until:.0}, by the annotation {}",
+                annotation::SILENCE
+            );
+            table.row(UNSURE, [self.node, "silence", "-", "-", reason, &message])?;
+        }
         for condition in self
             .conditions
             .iter()
@@ -157,7 +185,7 @@ impl<'a> Report<'a> {
             } = condition;
             let style = match state_of(condition) {
                 "ok" => GOOD,
-                "unknown" => UNSURE,
+                "unknown" | "silenced" => UNSURE,
                 _ => BAD,
             };
             table.row(

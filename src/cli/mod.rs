@@ -7,8 +7,10 @@ mod explain;
 mod fleet;
 mod history;
 mod invocation;
+mod labels;
 mod legibility;
 mod logging;
+mod node_plan;
 mod obeyed;
 mod output;
 mod pods;
@@ -28,7 +30,11 @@ use self::invocation::Program;
 use crate::{
     cluster::{Access, Api},
     host::Host,
-    model::{integer, plan::Plan, text::one_line},
+    model::{
+        integer,
+        plan::{NodeLabels, Plan},
+        text::one_line,
+    },
     npd::{
         Monitors,
         flags::{ExporterFlags, MonitorFlags},
@@ -258,16 +264,21 @@ impl Shared {
         Ok(Loader {
             file: self.config.clone(),
             is_values: false,
+            labels: NodeLabels::NoNode,
             has_gpu: self.host()?.has_gpu(),
             monitors: monitors.map(|monitors| (monitors.fragment.clone(), monitors.hash)),
         })
     }
 
-    fn plan(&self) -> Result<Plan> {
+    fn plan(&self, labels: NodeLabels) -> Result<Plan> {
         let monitors = self.monitors()?;
         for warning in monitors.iter().flat_map(|monitors| &monitors.warnings) {
             eprintln!("warning: {warning}");
         }
-        Ok(self.loader(monitors.as_ref())?.load()?)
+        Ok(Loader {
+            labels,
+            ..self.loader(monitors.as_ref())?
+        }
+        .load()?)
     }
 }

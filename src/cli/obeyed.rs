@@ -43,7 +43,9 @@ pub fn refusal(top: &Command, matches: &ArgMatches) -> Option<String> {
     let mut given = top
         .get_arguments()
         .filter(|flag| is_given(matches, flag.get_id().as_str()));
-    let asks_the_cluster = is_given(own, "node") || is_given(own, "all_nodes");
+    let asks_the_cluster = ["node", "all_nodes", "selector"]
+        .iter()
+        .any(|id| is_given(own, id));
     given.find_map(|flag| {
         let name = flag.get_long()?;
         let advice = match (command, name) {

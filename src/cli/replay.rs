@@ -16,6 +16,7 @@ use serde_json::json;
 
 use super::{
     Outcome, Shared,
+    labels::LabelsFlag,
     legibility::{Legibility, why_no_log},
     output::{self, Format, PLAIN, Table, counted},
 };
@@ -53,6 +54,8 @@ pub struct Flags {
     #[arg(long)]
     explain: bool,
     #[command(flatten)]
+    node: LabelsFlag,
+    #[command(flatten)]
     format: Format,
 }
 
@@ -69,7 +72,7 @@ struct Replay {
 }
 
 pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
-    let plan = Arc::new(shared.plan()?);
+    let plan = Arc::new(shared.plan(flags.node.get())?);
     let logs = chosen_logs(&plan, flags.log.as_deref())?;
     let mut matchers: Vec<_> = logs
         .into_iter()
@@ -86,8 +89,10 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         bail!("{}: {why}", unreadable());
     }
     let (host, started) = (shared.host()?, host::now());
+    let mut state = State::offline(plan.clone(), "node", host.boot(), started);
+    state.assume_labels(flags.node.get(), started);
     let mut replay = Replay {
-        state: State::offline(plan.clone(), "node", host.boot(), started),
+        state,
         started,
         ownership: shared
             .host_root

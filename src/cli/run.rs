@@ -111,7 +111,7 @@ pub async fn run(shared: &Shared, flags: Flags, exporter: &ExporterFlags) -> Res
     for warning in warnings {
         tracing::warn!("{warning}");
     }
-    agent::run(Launch {
+    Box::pin(agent::run(Launch {
         node_name,
         host,
         stats,
@@ -120,7 +120,7 @@ pub async fn run(shared: &Shared, flags: Flags, exporter: &ExporterFlags) -> Res
         cluster,
         ports,
         hang_up,
-    })
+    }))
     .await?;
     Ok(Outcome::Fine)
 }

@@ -17,6 +17,7 @@ use crate::{
         condition::{Condition, Status},
         event::Incident,
         gate::Truth,
+        selector::Selector,
         time::show_duration,
     },
     serve::AgentView,
@@ -32,6 +33,9 @@ pub struct Flags {
     /// Read every Node, and list the sick ones, the closed gates and the silent agents
     #[arg(long, short = 'A', conflicts_with = "node")]
     all_nodes: bool,
+    /// The same for the Nodes with these labels, as `kubectl get -l` takes them
+    #[arg(long, short = 'l', conflicts_with = "node")]
+    selector: Option<Selector>,
     #[command(flatten)]
     format: Format,
 }
@@ -46,8 +50,14 @@ struct Local {
 }
 
 pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
-    if flags.node.is_some() || flags.all_nodes {
-        return fleet::status(shared, flags.node.as_deref(), &flags.format).await;
+    if flags.node.is_some() || flags.all_nodes || flags.selector.is_some() {
+        return fleet::status(
+            shared,
+            flags.node.as_deref(),
+            flags.selector.as_ref(),
+            &flags.format,
+        )
+        .await;
     }
     let agent = Agent::local(shared);
     let local = Local {
@@ -62,6 +72,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         local.print_conditions()?;
         local.print_problems()?;
         local.print_gates()?;
+        local.print_silences()?;
         local.print_agent()?;
     }
     Ok(Outcome::Fine)
@@ -142,6 +153,21 @@ impl Local {
         table.finish()
     }
 
+    fn print_silences(&self) -> io::Result<()> {
+        let mut table = Table::new(["SILENCED", "UNTIL", "BY", "MESSAGE", "COMMENT"]);
+        for it in &self.agent.silences {
+            let (until, message) = (
+                format!("{:.0}", it.until),
+                it.message.as_deref().unwrap_or("any"),
+            );
+            table.row(
+                UNSURE,
+                [&it.reason, &until, it.source.name(), message, &it.comment],
+            )?;
+        }
+        table.finish()
+    }
+
     fn print_agent(&self) -> io::Result<()> {
         let mut table = Table::new(["POD SOURCE", "STATE", "PODS", "ERROR"]);
         for source in &self.agent.pod_sources {
@@ -182,6 +208,9 @@ impl Local {
             .flat_map(|error| error.lines())
         {
             output::line(&format!("The changed config is refused: {mistake}"))?;
+        }
+        if !self.agent.pools.is_empty() {
+            output::line(&format!("Pools: {}", self.agent.pools.join(", ")))?;
         }
         output::line(&format!("nodevigil {}", self.agent.version))
     }

@@ -11,7 +11,9 @@ use serde_json::json;
 
 use super::{
     Outcome, Shared,
-    output::{self, BAD, Format, GOOD, Table, UNSURE, counted},
+    labels::LabelsFlag,
+    node_plan,
+    output::{self, BAD, Format, GOOD, PLAIN, Table, UNSURE, counted},
 };
 use crate::{
     config,
@@ -36,8 +38,10 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     values: Option<PathBuf>,
     /// Print the config's JSON Schema, for an editor or a linter
-    #[arg(long, conflicts_with_all = ["manifests", "kubelet_version", "values"])]
+    #[arg(long, conflicts_with_all = ["manifests", "kubelet_version", "values", "labels"])]
     schema: bool,
+    #[command(flatten)]
+    node: LabelsFlag,
     #[command(flatten)]
     format: Format,
 }
@@ -63,7 +67,7 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     );
     if values.or(shared.config.as_ref()).is_some() || shared.stands_in || flags.manifests.is_none()
     {
-        valid &= config(shared, values, &flags.format)?;
+        valid &= config(shared, flags)?;
     }
     if let Some(path) = &flags.manifests {
         valid &= manifests(path, shared, flags)?;
@@ -71,7 +75,8 @@ pub fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     Ok(Outcome::of(!valid))
 }
 
-fn config(shared: &Shared, values: Option<&PathBuf>, format: &Format) -> Result<bool> {
+fn config(shared: &Shared, flags: &Flags) -> Result<bool> {
+    let values = flags.values.as_ref();
     let (file, files) = (values.or(shared.config.as_ref()), shared.monitors.files()?);
     let monitors = (!files.paths.is_empty())
         .then(|| Monitors::load(&files))
@@ -80,6 +85,7 @@ fn config(shared: &Shared, values: Option<&PathBuf>, format: &Format) -> Result<
         Ok(monitors) => Loader {
             file: file.cloned(),
             is_values: values.is_some(),
+            labels: flags.node.get(),
             ..shared.loader(monitors.as_ref())?
         }
         .load(),
@@ -89,14 +95,17 @@ fn config(shared: &Shared, values: Option<&PathBuf>, format: &Format) -> Result<
         Err(Refusal::Unreadable(cause)) => bail!(cause),
         plan => plan.map_err(|mistakes| mistakes.to_string()),
     };
-    let warnings = monitors.ok().flatten().unwrap_or_default().warnings;
+    let mut warnings = monitors.ok().flatten().unwrap_or_default().warnings;
+    let silences = plan.iter().flat_map(|plan| &plan.settings.silences);
+    let ended = silences.filter(|it| it.until <= jiff::Timestamp::now());
+    warnings.extend(ended.map(|it| format!("the silence of {} ended at {}", it.reason, it.until)));
     let paths = file
         .into_iter()
         .chain(files.paths.iter().map(|(_, path)| path));
     let name = paths
         .map(|path| path.display().to_string())
         .reduce(|all, next| format!("{all} with {next}"));
-    output::unless_closed(print_config(name.as_deref(), &plan, &warnings, format))?;
+    output::unless_closed(print_config(name.as_deref(), &plan, &warnings, flags))?;
     Ok(plan.is_ok())
 }
 
@@ -104,8 +113,10 @@ fn print_config(
     name: Option<&str>,
     plan: &Result<Plan, String>,
     warnings: &[String],
-    format: &Format,
+    Flags { format, node, .. }: &Flags,
 ) -> io::Result<()> {
+    let parts = (plan.as_ref().ok().zip(node.labels.as_ref()))
+        .map(|(plan, labels)| node_plan::parts(plan, labels));
     let mistakes: Vec<_> = plan
         .as_ref()
         .err()
@@ -117,6 +128,9 @@ fn print_config(
         if !warnings.is_empty() {
             verdict["warnings"] = json!(warnings);
         }
+        if let (Some(parts), Ok(plan)) = (parts, plan) {
+            (verdict["pools"], verdict["runs"]) = (json!(plan.settings.laid_pools), json!(parts));
+        }
         return output::json_line(&verdict);
     }
     for warning in warnings {
@@ -125,6 +139,11 @@ fn print_config(
     let Ok(plan) = plan else {
         return mistakes.into_iter().try_for_each(output::line);
     };
+    let mut table = Table::new(["KIND", "NAME", "SETTINGS"]);
+    for part in parts.iter().flatten() {
+        table.row(PLAIN, [part.kind, &part.name, &part.settings])?;
+    }
+    table.finish()?;
     let name = name.unwrap_or("no --config is given, and the default config");
     output::line(&format!("{name} is valid: {}", summary(plan)))
 }
@@ -135,7 +154,12 @@ fn summary(plan: &Plan) -> String {
         (plan.conditions.len(), "condition"),
         (plan.gates.len(), "gate"),
     ];
-    parts.map(|(count, noun)| counted(count, noun)).join(", ")
+    let pools = Some((plan.settings.pools.len(), "pool")).filter(|(count, _)| *count > 0);
+    let counts = parts
+        .into_iter()
+        .chain(pools)
+        .map(|(count, noun)| counted(count, noun));
+    counts.collect::<Vec<_>>().join(", ")
 }
 
 fn manifests(path: &Path, shared: &Shared, flags: &Flags) -> Result<bool> {

@@ -30,6 +30,8 @@ pub const DEADLINE: Duration = Duration::from_secs(40);
 /// etcd stores 1.5 MiB of one object, and JSON can spell a byte as six.
 pub const MAX_OBJECT: usize = 10 << 20;
 
+const JSON: &str = "application/json";
+
 #[derive(Clone)]
 pub struct Api {
     shared: Arc<Shared>,
@@ -51,6 +53,7 @@ pub struct Call {
     method: Method,
     path: String,
     body: Option<(&'static str, String)>,
+    accept: &'static str,
 }
 
 impl Call {
@@ -61,15 +64,24 @@ impl Call {
             method: Method::GET,
             path,
             body: None,
+            accept: JSON,
         }
+    }
+
+    /// Asks for the objects' metadata alone, in a list or a watch.
+    pub fn metadata_only(mut self) -> Self {
+        self.accept = match self.verb {
+            "list" => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+            _ => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+        };
+        self
     }
 
     pub fn create(path: String, object: &Value) -> Self {
         Self {
-            verb: "create",
             method: Method::POST,
-            path,
-            body: Some(("application/json", object.to_string())),
+            body: Some((JSON, object.to_string())),
+            ..Self::read("create", path)
         }
     }
 
@@ -83,10 +95,8 @@ impl Call {
 
     pub fn delete(path: String) -> Self {
         Self {
-            verb: "delete",
             method: Method::DELETE,
-            path,
-            body: None,
+            ..Self::read("delete", path)
         }
     }
 
@@ -98,10 +108,9 @@ impl Call {
             "application/strategic-merge-patch+json"
         };
         Self {
-            verb: "patch",
             method: Method::PATCH,
-            path,
             body: Some((kind, patch.to_string())),
+            ..Self::read("patch", path)
         }
     }
 }
@@ -233,12 +242,14 @@ impl Api {
             method,
             path,
             body,
+            accept,
         } = call;
-        let (kind, body) = body.unwrap_or(("application/json", String::new()));
+        let (kind, body) = body.unwrap_or((JSON, String::new()));
         let request = Request::builder()
             .method(method)
             .uri(path)
             .header(header::CONTENT_TYPE, kind)
+            .header(header::ACCEPT, accept)
             .header(
                 header::USER_AGENT,
                 concat!("nodevigil/", env!("CARGO_PKG_VERSION")),

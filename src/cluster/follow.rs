@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::mpsc,
     time::{Instant, sleep_until},
 };
 
@@ -17,11 +17,7 @@ use super::{
     watch::{Cached, Update, Watch},
 };
 use crate::{
-    model::{
-        input::Input,
-        node::{CsiDriver, Desired},
-        pod::PodInput,
-    },
+    model::{input::Input, node::CsiDriver, pod::PodInput},
     pods::{self, Undecodable},
 };
 
@@ -36,16 +32,17 @@ pub async fn follow_pods(link: Link, for_gates: bool) {
         "/api/v1/pods?fieldSelector=spec.nodeName%3D{}",
         link.node_name
     );
+    let cached = if for_gates {
+        Cached::AfterTheFirst
+    } else {
+        Cached::Always
+    };
     let mut watch = Watch::new(
-        link.api.clone(),
+        &link,
+        "watch the node's pods",
         collection,
-        if for_gates {
-            Cached::AfterTheFirst
-        } else {
-            Cached::Always
-        },
+        cached,
         pods::decode,
-        Retry::new("watch the node's pods", &link.inputs),
     );
     let skip = |Undecodable { uid, name }| {
         tracing::warn!(
@@ -87,11 +84,11 @@ pub async fn follow_csi_node(link: Link) {
         link.node_name
     );
     let mut watch = Watch::new(
-        link.api.clone(),
+        &link,
+        "watch the CSINode",
         collection,
         Cached::Never,
         decode_drivers,
-        Retry::new("watch the CSINode", &link.inputs),
     );
     loop {
         let drivers = match watch.next().await {
@@ -135,27 +132,21 @@ fn decode_drivers(json: &str) -> Option<Vec<CsiDriver>> {
 }
 
 /// Watches the Node. Where that is forbidden it reads it instead, quietly if `watch_is_optional`.
-pub async fn follow_node(
-    link: Link,
-    desired: watch::Receiver<Desired>,
-    news: mpsc::Sender<NodeNews>,
-    watch_is_optional: bool,
-) {
+pub async fn follow_node(link: Link, news: mpsc::Sender<NodeNews>, watch_is_optional: bool) {
     let collection = format!(
         "/api/v1/nodes?fieldSelector=metadata.name%3D{}",
         link.node_name
     );
     let mut watch = Watch::new(
-        link.api.clone(),
+        &link,
+        "watch the Node",
         collection,
         Cached::Never,
         decode_node,
-        Retry::new("watch the Node", &link.inputs),
     );
     let mut poller = Poller {
         retry: Retry::new("read the Node", &link.inputs),
         link,
-        desired,
         news,
         next_read: Instant::now(),
     };
@@ -196,7 +187,6 @@ pub async fn follow_node(
 
 struct Poller {
     link: Link,
-    desired: watch::Receiver<Desired>,
     news: mpsc::Sender<NodeNews>,
     retry: Retry,
     next_read: Instant,
@@ -231,7 +221,7 @@ impl Poller {
             if Instant::now() >= end {
                 return;
             }
-            let wanted = self.desired.wait_for(|desired| {
+            let wanted = self.link.desired.wait_for(|desired| {
                 must_read || desired.awaits_operator || desired.based_on.is_empty()
             });
             if tokio::time::timeout_at(end, wanted).await.is_err() {

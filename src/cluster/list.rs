@@ -21,8 +21,16 @@ pub async fn list<T: Send + 'static>(
     api: &Api,
     path: String,
     decode: impl Fn(&str) -> T + Send + 'static,
-) -> Result<(Vec<T>, Version), Failure> {
-    let chunks = timely_chunks(api.clone(), api.open(Call::read("list", path)).await?);
+) -> Result<(Vec<T>, ListMeta), Failure> {
+    list_by(api, Call::read("list", path), decode).await
+}
+
+pub async fn list_by<T: Send + 'static>(
+    api: &Api,
+    call: Call,
+    decode: impl Fn(&str) -> T + Send + 'static,
+) -> Result<(Vec<T>, ListMeta), Failure> {
+    let chunks = timely_chunks(api.clone(), api.open(call).await?);
     let mut body = SyncIoBridge::new(StreamReader::new(Box::pin(chunks)));
     // Not on tokio's pool, which panics when the node has no PID left for a thread.
     let mut thread = Detached::default();
@@ -44,31 +52,32 @@ fn timely_chunks(api: Api, body: Body) -> impl Stream<Item = io::Result<Bytes>> 
     })
 }
 
-fn read_list(body: &mut dyn io::Read, each: &mut dyn FnMut(&str)) -> serde_json::Result<Version> {
+fn read_list(body: &mut dyn io::Read, each: &mut dyn FnMut(&str)) -> serde_json::Result<ListMeta> {
     serde_json::Deserializer::from_reader(io::BufReader::new(body)).deserialize_map(List(each))
 }
 
 /// All that a list or a watch needs of an object's metadata.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Version {
+pub struct ListMeta {
     pub resource_version: String,
     /// The token of a list's next page.
     #[serde(rename = "continue")]
     pub next: String,
+    pub remaining_item_count: Option<u32>,
 }
 
 struct List<'a>(&'a mut dyn FnMut(&str));
 
 impl<'de> Visitor<'de> for List<'_> {
-    type Value = Version;
+    type Value = ListMeta;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("a list")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Version, A::Error> {
-        let mut version = Version::default();
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<ListMeta, A::Error> {
+        let mut version = ListMeta::default();
         while let Some(key) = fields.next_key::<String>()? {
             match key.as_str() {
                 "metadata" => version = fields.next_value()?,

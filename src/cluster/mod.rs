@@ -12,6 +12,7 @@ pub mod marks;
 mod node_cache;
 pub mod nodes;
 mod proxy;
+mod readiness_rules;
 mod retry;
 mod server;
 mod slots;
@@ -23,7 +24,10 @@ mod writer;
 use std::{collections::BTreeMap, time::Duration};
 
 use tokio::{
-    sync::{mpsc, watch::Sender},
+    sync::{
+        mpsc,
+        watch::{Receiver, Sender},
+    },
     task::{AbortHandle, JoinSet},
 };
 
@@ -70,6 +74,7 @@ struct Link {
     api: Api,
     node_name: String,
     inputs: Inputs,
+    desired: Receiver<Desired>,
 }
 
 impl Link {
@@ -93,6 +98,7 @@ pub struct Cluster {
     /// Whether the pods' watch began with a list that a gate may rest on.
     pods_are_for_gates: bool,
     csi_node: Option<AbortHandle>,
+    readiness_rules: Option<AbortHandle>,
 }
 
 impl Cluster {
@@ -104,20 +110,20 @@ impl Cluster {
         inputs: Inputs,
         tasks: &mut JoinSet<()>,
     ) -> Self {
+        let (desired, delivery, slot_requests) =
+            (Sender::default(), Sender::default(), Sender::default());
         let link = Link {
             api,
             node_name: node_name.to_owned(),
             inputs,
+            desired: desired.subscribe(),
         };
-        let (desired, delivery, slot_requests) =
-            (Sender::default(), Sender::default(), Sender::default());
         let (news, heard) = mpsc::channel(4);
         let conditions = (reporting.heartbeat.into_iter()).flat_map(|heartbeat| {
             Types::BOTH.map(|types| ConditionWriter::new(types, boot.clone(), heartbeat))
         });
         tasks.spawn(follow::follow_node(
             link.clone(),
-            desired.subscribe(),
             news,
             reporting.watch_is_optional,
         ));
@@ -144,6 +150,7 @@ impl Cluster {
             pods: None,
             pods_are_for_gates: false,
             csi_node: None,
+            readiness_rules: None,
         }
     }
 
@@ -168,6 +175,11 @@ impl Cluster {
         switch(&mut self.csi_node, state.plan.needs_csi_node(), || {
             tasks.spawn(follow::follow_csi_node(link.clone()))
         });
+        switch(
+            &mut self.readiness_rules,
+            state.plan.settings.readiness_rules.is_some(),
+            || tasks.spawn(readiness_rules::follow(link.clone())),
+        );
     }
 
     pub fn api(&self) -> &Api {

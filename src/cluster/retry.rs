@@ -36,12 +36,34 @@ pub fn wait_after(failures: u32, failure: &Failure) -> Duration {
     })
 }
 
+/// After an outage, the agents with nothing to report each come back at a moment of their own in this span.
+const RETURN_SPAN: Duration = Duration::from_secs(45);
+/// Fewer failures in a row are a dropped connection, and no outage.
+const FAILURES_OF_AN_OUTAGE: u32 = 3;
+
+/// One moment in each [`RETURN_SPAN`]. Unlike a random wait, it spreads a fleet evenly whatever the outage's length.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn(Duration);
+
+impl Turn {
+    pub fn draw() -> Self {
+        Self(RETURN_SPAN.mul_f64(fastrand::f64()))
+    }
+
+    /// How long a resting agent waits at this uptime, if the failures make an outage.
+    pub fn wait(self, failures: u32, failure: &Failure, now: Duration) -> Option<Duration> {
+        let past = (now + self.0).as_secs_f64() % RETURN_SPAN.as_secs_f64();
+        (failures >= FAILURES_OF_AN_OUTAGE && !failure.is_refusal())
+            .then(|| RETURN_SPAN.saturating_sub(Duration::from_secs_f64(past)))
+    }
+}
+
 /// The run of failures of one job, such as "watch the node's pods".
 #[derive(Debug)]
 pub struct Retry {
     job: &'static str,
     inputs: Inputs,
-    failures: u32,
+    pub failures: u32,
     /// The status codes that have been told of in this run, each with whether a webhook gave it.
     told: Vec<(u16, bool)>,
     /// For a server that fails and recovers all the time.
@@ -106,6 +128,43 @@ impl Retry {
 
 #[cfg(test)]
 mod tests {
+    /// A fleet whose watches all fail at once, with a node in 50 that has something to report.
+    /// Gives the requests in the busiest second after the outage, and when the last of each kind is back.
+    fn fleet_after(outage: Duration, nodes: usize) -> (u32, Duration, Duration) {
+        // The lists and watches of the Node and the pods, and a heartbeat.
+        const REQUESTS: u32 = 5;
+        fastrand::seed(1);
+        let (failure, mut by_second) = (Failure::new(0, "connection refused"), [0; 60]);
+        let mut last = [Duration::ZERO; 2];
+        for node in 0..nodes {
+            let (turn, is_resting) = (Turn::draw(), node % 50 != 0);
+            let (mut now, mut failures) = (Duration::ZERO, 0);
+            while now < outage {
+                now += wait_after(failures, &failure);
+                failures += 1;
+                now +=
+                    (turn.wait(failures, &failure, now).filter(|_| is_resting)).unwrap_or_default();
+            }
+            let late = now.saturating_sub(outage);
+            by_second[usize::try_from(late.as_secs()).unwrap()] += REQUESTS;
+            last[usize::from(is_resting)] = late.max(last[usize::from(is_resting)]);
+        }
+        (by_second.into_iter().max().unwrap(), last[0], last[1])
+    }
+
+    #[test]
+    fn five_thousand_agents_come_back_at_under_a_thousand_requests_a_second() {
+        for seconds in [2, 5, 10, 30, 60, 600] {
+            let outage = Duration::from_secs(seconds);
+            let (busiest, urgent, resting) = fleet_after(outage, 5000);
+            println!(
+                "{seconds} s: {busiest}, {urgent:?}, {resting:?}; of 200: {:?}",
+                fleet_after(outage, 200)
+            );
+            assert!(busiest < 1000 && urgent <= LONGEST_WAIT && resting < Duration::from_mins(1));
+        }
+    }
+
     use super::*;
 
     #[test]

@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::timeout};
 use super::{
     Link,
     api::{Api, Call, Failure},
-    list::list,
+    list::{list, list_by},
     retry::{Retry, jittered},
 };
 use crate::{
@@ -97,6 +97,7 @@ impl Slots {
             leases: self.list().await?,
             now: self.now(),
             tainted: None,
+            nodes: None,
         })
     }
 }
@@ -114,6 +115,22 @@ async fn list_tainted(api: &Api, taint: &Taint) -> Result<Vec<TaintedNode>, Fail
     Ok(nodes.collect::<Result<_, _>>()?)
 }
 
+/// The server gives the number only for a list with no selector and no version.
+async fn count_nodes(api: &Api) -> Result<u32, Failure> {
+    let call = Call::read("list", "/api/v1/nodes?limit=1".to_owned()).metadata_only();
+    let (first, page) = list_by(api, call, |_| ()).await?;
+    let rest = page
+        .remaining_item_count
+        .or(page.next.is_empty().then_some(0));
+    let count = rest.zip(u32::try_from(first.len()).ok());
+    (count.map(|(rest, first)| rest.saturating_add(first))).ok_or_else(|| {
+        Failure::new(
+            422,
+            "the API server does not say how many Nodes there are; give maxNodes as a number",
+        )
+    })
+}
+
 async fn answer(
     link: &Link,
     slots: &Slots,
@@ -126,6 +143,7 @@ async fn answer(
         match look.decide(request, &mut fastrand::Rng::new()) {
             Action::Answer(slot) => break slot,
             Action::Count(taint) => look.tainted = Some(list_tainted(&link.api, taint).await?),
+            Action::CountNodes => look.nodes = Some(count_nodes(&link.api).await?),
             Action::Take(..) if has_taken => {
                 return Err(Failure::new(
                     0,
@@ -134,7 +152,14 @@ async fn answer(
             }
             Action::Take(lease, claim) => {
                 slots.write(&lease, Some((name, claim))).await?;
-                (look, has_taken) = (slots.look(gate, name).await?, true);
+                let nodes = look.nodes;
+                (look, has_taken) = (
+                    Look {
+                        nodes,
+                        ..slots.look(gate, name).await?
+                    },
+                    true,
+                );
             }
             Action::Free(leases) => {
                 slots.free(&leases).await?;

@@ -13,6 +13,10 @@ pub fn patch(node: &Node, change: &TaintChange) -> Option<Value> {
     let step = |op: &str, path: &str, value: Value| json!({"op": op, "path": path, "value": value});
     let remove = |path: &str| json!({"op": "remove", "path": path});
     let mut steps = vec![step("test", "/metadata/uid", json!(node.metadata.uid))];
+    if change.needs_same_version {
+        let version = json!(node.metadata.resource_version);
+        steps.push(step("replace", "/metadata/resourceVersion", version));
+    }
     if change.granted_until.is_some() {
         let orders = json!(node.annotation(annotation::WANTED_SLOTS));
         let path = pointer("annotations", annotation::WANTED_SLOTS);

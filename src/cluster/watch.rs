@@ -8,18 +8,23 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt},
-    time::{Instant, sleep_until},
+    sync::watch::Receiver,
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_util::io::StreamReader;
 
 use super::{
+    Link,
     api::{Api, Call, DEADLINE, Failure, MAX_OBJECT, Status},
-    list::{Version, list},
-    retry::{Retry, jittered},
+    list::{ListMeta, list_by},
+    retry::{Retry, Turn, jittered},
 };
+use crate::{host, model::node::Desired};
 
-/// The server ends a watch after at most this long. That also finds one that a proxy has lost, which no ping does.
-const WATCH_LIFE: Duration = Duration::from_mins(10);
+/// The server ends a watch after at most this long.
+const WATCH_LIFE: Duration = Duration::from_hours(1);
+/// A server sends a bookmark about once a minute. A watch with none may be one that a proxy has lost, which no ping finds.
+const LONGEST_SILENCE: Duration = Duration::from_mins(10);
 /// A watch that lasted this long has worked.
 const PROVEN: Duration = Duration::from_secs(1);
 
@@ -48,40 +53,56 @@ pub struct Watch<T> {
     cached: Cached,
     decode: fn(&str) -> T,
     retry: Retry,
+    turn: Turn,
+    desired: Receiver<Desired>,
     /// The failure to wait out before the next list.
     failed: Option<Failure>,
     is_listed: bool,
 }
 
 impl<T: Send + 'static> Watch<T> {
-    /// `collection` is a list's path with its field selector.
+    /// `collection` is a list's path with its query, which may be a bare `?`.
     pub fn new(
-        api: Api,
+        link: &Link,
+        job: &'static str,
         collection: String,
         cached: Cached,
         decode: fn(&str) -> T,
-        retry: Retry,
     ) -> Self {
         let changes = Changes {
-            api,
+            api: link.api.clone(),
             collection,
             version: String::new(),
             stream: None,
             line: Vec::new(),
+            is_metadata_only: false,
         };
         Self {
             changes,
             cached,
             decode,
-            retry,
+            retry: Retry::new(job, &link.inputs),
+            turn: Turn::draw(),
+            desired: link.desired.clone(),
             failed: None,
             is_listed: false,
         }
     }
 
+    pub fn metadata_only(mut self) -> Self {
+        self.changes.is_metadata_only = true;
+        self
+    }
+
     pub async fn next(&mut self) -> Update<T> {
         if let Some(failure) = self.failed.take() {
-            tokio::time::sleep(self.retry.failed(&failure).await).await;
+            sleep(self.retry.failed(&failure).await).await;
+            if let Some(turn) = self
+                .turn
+                .wait(self.retry.failures, &failure, host::uptime())
+            {
+                let _ = timeout(turn, self.desired.wait_for(|it| !it.is_resting)).await;
+            }
         }
         self.advance().await.unwrap_or_else(|failure| {
             if self
@@ -104,7 +125,7 @@ impl<T: Send + 'static> Watch<T> {
 
     /// Never older than what has been seen, unless etcd itself is, as after a restore. It is
     /// unpaged, since a paged list reads the whole cluster's objects.
-    async fn list(&mut self) -> Result<(Vec<T>, Version), Failure> {
+    async fn list(&mut self) -> Result<(Vec<T>, ListMeta), Failure> {
         let Changes {
             api,
             collection,
@@ -119,7 +140,7 @@ impl<T: Send + 'static> Watch<T> {
         if let Some(bound) = bound {
             let number = |version: &str| version.parse::<u64>().ok();
             let path = format!("{collection}&resourceVersion={bound}");
-            match list(api, path, self.decode).await {
+            match list_by(api, self.changes.call("list", path), self.decode).await {
                 Ok((_, got)) if number(&got.resource_version) < number(bound) => {}
                 // The server has not reached that version, or has left it behind.
                 Err(Failure {
@@ -128,7 +149,12 @@ impl<T: Send + 'static> Watch<T> {
                 outcome => return outcome,
             }
         }
-        list(api, collection.clone(), self.decode).await
+        list_by(
+            api,
+            self.changes.call("list", collection.clone()),
+            self.decode,
+        )
+        .await
     }
 
     async fn advance(&mut self) -> Result<Update<T>, Failure> {
@@ -169,6 +195,7 @@ struct Changes {
     version: String,
     stream: Option<Stream>,
     line: Vec<u8>,
+    is_metadata_only: bool,
 }
 
 struct Stream {
@@ -184,6 +211,15 @@ impl Stream {
 }
 
 impl Changes {
+    fn call(&self, verb: &'static str, path: String) -> Call {
+        let call = Call::read(verb, path);
+        if self.is_metadata_only {
+            call.metadata_only()
+        } else {
+            call
+        }
+    }
+
     /// The next change with its object's JSON, or nothing if a watch has run its course.
     async fn next(&mut self) -> Result<Option<(Kind, &str)>, Failure> {
         #[derive(Deserialize)]
@@ -195,7 +231,7 @@ impl Changes {
         }
         #[derive(Deserialize)]
         struct Object {
-            metadata: Version,
+            metadata: ListMeta,
         }
         if !self.read_line().await? {
             return Ok(None);
@@ -226,7 +262,7 @@ impl Changes {
             );
             let chunks = self
                 .api
-                .open(Call::read("watch", path))
+                .open(self.call("watch", path))
                 .await?
                 .into_data_stream();
             let (lines, opened) = (
@@ -245,6 +281,8 @@ impl Changes {
         let length = tokio::select! {
             read = bounded.read_until(b'\n', &mut self.line) => read?,
             () = sleep_until(stream.overdue) => return Err(Failure::new(0, "the watch has gone silent")),
+            // The next one goes on from the last version, so nothing is missed.
+            () = sleep(LONGEST_SILENCE) => 0,
         };
         if length == 0 && !self.stream.take().is_some_and(|ended| ended.is_proven()) {
             return Err(Failure::new(0, "the watch ended at once"));

@@ -151,7 +151,8 @@ impl Writer {
     }
 
     fn plan(&mut self, desired: &Desired, node: &Node) -> Next {
-        if self.is_writing_taints {
+        // A heartbeat waits for the watch, which comes back in its turn.
+        if self.is_writing_taints || desired.is_resting {
             return Next::WaitUntil(None);
         }
         let mut wake = match self.plan_taints(&desired.taints, node) {

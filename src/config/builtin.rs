@@ -19,7 +19,8 @@ use crate::{
 
 pub const DEFAULT_LOOKBACK: Duration = Duration::from_mins(5);
 
-pub fn read(root: &Table, kernel_log: Log, context: &Context) -> Fragment {
+/// Also returns every built-in reason, those that are off too.
+pub fn read(root: &Table, kernel_log: Log, context: &Context) -> (Fragment, Vec<String>) {
     let check_names: Vec<_> = CHECKS.iter().map(|check| check.name).collect();
     let tuned = root.read("checks", |field| field.table_of(&check_names));
     let mut all = kernel::fragment(kernel_log, context.has_gpu);
@@ -57,7 +58,7 @@ pub fn read(root: &Table, kernel_log: Log, context: &Context) -> Fragment {
         (log.triggers).retain(|trigger| rules.iter().any(|rule| rule.id == trigger.rule));
     }
     probes.retain(|probe| rules.iter().any(|rule| rule.detector == probe.name));
-    all
+    (all, reasons)
 }
 
 fn read_disabled<'k>(item: &Field, known: &[&'k str], all: &Fragment) -> Option<&'k str> {
@@ -138,6 +139,12 @@ fn read_option(key: &OptionKey, table: &Table) -> Option<OptionValue> {
         return table.read(key.name, parse);
     }
     let items = table.limited_list(key.name, MAX_ITEMS);
-    let items: Vec<_> = items.iter().filter_map(parse).collect();
-    (!items.is_empty()).then_some(OptionValue::List(items))
+    let mut values = Vec::new();
+    for value in items.iter().filter_map(parse) {
+        // A pool may repeat what the config or another pool has.
+        if !values.contains(&value) {
+            values.push(value);
+        }
+    }
+    (!values.is_empty()).then_some(OptionValue::List(values))
 }

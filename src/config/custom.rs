@@ -1,12 +1,14 @@
 //! The user's own detectors: `logs` and `plugins`.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
 use super::{
     builtin::DEFAULT_LOOKBACK,
+    examples,
     keys::{self, MAX_FAILURES},
     reader::{Field, Table},
 };
@@ -14,18 +16,22 @@ use crate::{
     kernel,
     model::{
         condition::KUBERNETES_TYPES,
+        pattern::Pattern,
         plan::{Fragment, JournalFilter, Log, LogSource, Place, Probe, Task},
         plugin::Plugin,
-        rule::{ConditionSpec, Counting, Repeats, Rule, RuleId},
+        rule::{ConditionSpec, Counting, Repeats, Rule},
         text::{MAX_MESSAGE, fingerprint},
         totals::Totals,
-        trigger::Trigger,
+        trigger::{Kind, Trigger},
     },
 };
 
 const MAX_LOGS: usize = 64;
 const MAX_PLUGINS: usize = 100;
 const MAX_RULES: usize = 1000;
+
+/// By their text, so that trying each pool compiles none twice.
+pub type Patterns = RefCell<BTreeMap<String, Result<Pattern, String>>>;
 
 /// The user's detectors, as far as they are read.
 #[derive(Default)]
@@ -40,7 +46,7 @@ pub struct Own {
 
 impl Own {
     /// Past a limit no more is read, so that a refusal is quick.
-    fn read_each(&mut self, items: Vec<Field>, read: impl Fn(&Field, &mut Self)) {
+    pub fn read_each(&mut self, items: Vec<Field>, read: impl Fn(&Field, &mut Self)) {
         for item in items {
             if self.totals.check().is_err() {
                 return;
@@ -54,18 +60,18 @@ impl Own {
 }
 
 /// `kernel_log` has no triggers yet. Its one reader serves the user's rules too.
-pub fn read(root: &Table, kernel_log: Log, monitors: &Fragment) -> Own {
+pub fn read(root: &Table, kernel_log: Log, monitors: &Fragment, patterns: &Patterns) -> Own {
     let mut own = Own {
         totals: Totals::of(monitors),
         ..Own::default()
     };
     own.fragment.logs.push(kernel_log);
-    read_logs(root, &mut own, monitors);
+    read_logs(root, &mut own, monitors, patterns);
     own.read_each(root.limited_list("plugins", MAX_PLUGINS), read_plugin);
     own
 }
 
-fn read_logs(root: &Table, own: &mut Own, monitors: &Fragment) {
+fn read_logs(root: &Table, own: &mut Own, monitors: &Fragment, patterns: &Patterns) {
     let mut names = Vec::new();
     for item in root.limited_list("logs", MAX_LOGS) {
         let Some(table) = item.table(keys::LOG) else {
@@ -100,7 +106,7 @@ fn read_logs(root: &Table, own: &mut Own, monitors: &Fragment) {
         };
         table.require("rules");
         own.read_each(table.limited_list("rules", MAX_RULES), |rule, own| {
-            read_rule(rule, name, at, own);
+            read_rule(rule, name, at, own, patterns);
         });
     }
 }
@@ -136,7 +142,7 @@ fn read_source(table: &Table) -> Option<LogSource> {
     }
 }
 
-fn read_rule(item: &Field, log_name: &str, log: usize, own: &mut Own) {
+fn read_rule(item: &Field, log_name: &str, log: usize, own: &mut Own, patterns: &Patterns) {
     let Some(table) = item.table(keys::RULE) else {
         return;
     };
@@ -166,30 +172,31 @@ fn read_rule(item: &Field, log_name: &str, log: usize, own: &mut Own) {
     }
     let is_kernels = log == 0
         || matches!(&own.fragment.logs[log].source, LogSource::Journal { filter: JournalFilter::Identifier(name), .. } if name == "kernel");
-    let mut trigger = |field: Field, make: fn(&RuleId, &str) -> Result<Trigger, String>| {
+    let mut trigger = |field: Field, kind: fn(Pattern) -> Kind| {
         // A block scalar ends in a line break, which no line holds.
         let pattern = field.text()?.trim_end_matches('\n');
         if pattern.is_empty() {
             return field.refuse("is empty, so it would match every line");
         }
-        let trigger = make(&rule.id, pattern).map_or_else(|cause| field.refuse(cause), Some)?;
+        let compiled = (patterns.borrow_mut().entry(pattern.to_owned()))
+            .or_insert_with(|| Pattern::new(pattern, false))
+            .clone();
+        let compiled = compiled.map_or_else(|cause| field.refuse(cause), Some)?;
+        let trigger = Trigger::new(&rule.id, kind(compiled));
         own.totals.add(&trigger);
         Some(Trigger {
             distrusts_task_names: is_kernels && rule.condition.is_some(),
             ..trigger
         })
     };
-    let triggers = &mut own.fragment.logs[log].triggers;
-    triggers.extend(
-        table
-            .require("pattern")
-            .and_then(|field| trigger(field, Trigger::raising)),
-    );
-    triggers.extend(
-        table
-            .get("clearPattern")
-            .and_then(|field| trigger(field, Trigger::clearing)),
-    );
+    let raising = (table.require("pattern")).and_then(|field| trigger(field, Kind::Raising));
+    let clearing = (table.get("clearPattern")).and_then(|field| trigger(field, Kind::Clearing));
+    let has_pattern = raising.is_some();
+    let triggers: Vec<_> = raising.into_iter().chain(clearing).collect();
+    if let Some(field) = table.get("examples").filter(|_| has_pattern) {
+        examples::run(&field, &triggers);
+    }
+    own.fragment.logs[log].triggers.extend(triggers);
     own.fragment.rules.push(rule);
 }
 
@@ -239,7 +246,7 @@ fn read_command(field: &Field) -> Vec<String> {
 }
 
 /// A rule's reason and condition. Its ID rests on those alone, so editing the rest keeps its state.
-fn read_meaning(table: &Table, origin: &str, own: &mut Own) -> Rule {
+pub fn read_meaning(table: &Table, origin: &str, own: &mut Own) -> Rule {
     let reason = table
         .require("reason")
         .and_then(|field| field.name())

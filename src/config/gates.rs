@@ -6,13 +6,14 @@ mod tests;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use self::requirements::{read_node_selector, read_requirements};
+pub use self::requirements::read_node_selector;
+use self::requirements::read_requirements;
 use super::{
     keys,
     reader::{Field, Table},
 };
 use crate::model::{
-    gate::{Gate, GateTaint, Mode, NO_EXECUTE, Need, Requirement, Timeout},
+    gate::{EFFECTS, Gate, GateTaint, MAX_NAME, Mode, NO_EXECUTE, Need, Requirement, Timeout},
     names,
 };
 
@@ -20,13 +21,12 @@ const MAX_GATES: usize = 64;
 const MAX_REQUIREMENTS: usize = 64;
 /// Each `file` and `http` requirement is polled every second or two.
 const MAX_POLLED: usize = 256;
-/// Leaves room for the rest of a condition's type and of a Lease's name.
-const MAX_NAME: usize = 50;
 
 /// What a gate can wait on.
 pub struct Known<'a> {
-    /// The types that the agent writes, with the prefix.
+    /// The types that the agent writes, here or in a pool, with the prefix.
     pub conditions: BTreeSet<&'a str>,
+    pub of_gates: Vec<String>,
     pub follows_api_pods: bool,
     pub prefix: &'a str,
     /// The types of the user's own rules and plugins, without the prefix.
@@ -52,17 +52,12 @@ pub fn read(root: &Table, known: &Known) -> Vec<Gate> {
             item.complain(format_args!("its condition {kind} is also that of a rule"));
         }
         for (other, _) in &gates {
-            let same_effect = gate
-                .taint
-                .effect
-                .zip(other.taint.effect)
-                .is_none_or(|(one, other)| one == other);
             if other.condition_type() == kind {
                 item.complain(format_args!(
                     "the gate {:?} has the same name or condition",
                     other.name
                 ));
-            } else if gate.taint.key == other.taint.key && same_effect {
+            } else if gate.taint.overlaps(&other.taint) {
                 item.complain(format_args!(
                     "the gate {:?} has the same taint; put all requirements in one gate",
                     other.name
@@ -161,6 +156,7 @@ fn read_gate(item: &Field, known: &Known) -> Option<Gate> {
             .unwrap_or(usual_stability),
         timeout: table.read("timeout", read_timeout),
         dry_run: table.read("dryRun", Field::flag).unwrap_or(false),
+        rule: None,
     };
     let is_driver = |need: &&Need| matches!(need, Need::CsiDriver { .. });
     if gate.rearms() && !gate.requires.is_empty() && gate.needs().iter().all(is_driver) {
@@ -196,12 +192,10 @@ fn read_mode(table: &Table) -> Mode {
     }
     table.forbid(&["rearmOnReboot"], "is only for mode: startup");
     let cap = table.get("maxNodes").or_else(|| {
-        table.get("mode")?.refuse("a continuous gate needs maxNodes (a number, or unlimited), so that it cannot taint a whole cluster")
+        table.get("mode")?.refuse("a continuous gate needs maxNodes (a number, a percentage or unlimited), so that it cannot taint a whole cluster")
     });
     Mode::Continuous {
-        max_nodes: cap
-            .filter(|field| !field.is("unlimited"))
-            .and_then(|field| field.count(keys::MAX_NODES)),
+        max_nodes: cap.and_then(|field| field.max_nodes()),
         failing_for: table
             .read("failingFor", Field::duration)
             .unwrap_or(Duration::from_mins(1)),
@@ -216,7 +210,7 @@ fn read_taint(field: &Field, adds: bool) -> Option<GateTaint> {
     let value = table.read("value", |field| {
         field.text_that(names::is_label_value, "a taint's value")
     });
-    let effect = table.read("effect", |field| match field.one_of("effect", keys::EFFECTS)? {
+    let effect = table.read("effect", |field| match field.one_of("effect", EFFECTS)? {
         NO_EXECUTE if adds => field.refuse("this gate adds its taint, and NoExecute would evict pods past their disruption budgets"),
         effect => Some(effect),
     });
@@ -232,6 +226,7 @@ fn read_taint(field: &Field, adds: bool) -> Option<GateTaint> {
         key: key.to_owned(),
         value: value.unwrap_or_default().to_owned(),
         effect,
+        has_stand_in: false,
     })
 }
 

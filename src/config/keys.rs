@@ -14,6 +14,8 @@ pub enum Type {
     Duration,
     /// From 1 up to this.
     Count(u32),
+    /// A number of nodes, a percentage or `unlimited`.
+    MaxNodes,
     Choice(&'static [&'static str]),
     List(&'static Type),
     /// With any keys.
@@ -26,7 +28,11 @@ pub enum Type {
     Checks,
 }
 
-use Type::{Checks, Choice, Count, Duration, Either, Flag, List, Map, Requirement, Table, Text};
+use Type::{
+    Checks, Choice, Count, Duration, Either, Flag, List, Map, MaxNodes, Requirement, Table, Text,
+};
+
+use crate::model::gate::EFFECTS;
 
 const fn key(name: &'static str, kind: Type) -> Key {
     Key {
@@ -57,7 +63,39 @@ pub const ROOT: &[Key] = &[
     key("pods", Table(PODS)),
     key("gates", List(&Table(GATE))),
     key("metrics", Table(METRICS)),
+    key("pools", List(&Table(POOL))),
+    key("promote", List(&Table(PROMOTE))),
+    key("silences", List(&Table(SILENCE))),
+    key("nodeReadinessRules", Table(READINESS_RULES)),
 ];
+pub const POOL: &[Key] = &[
+    required("name", Text),
+    required("nodeSelector", Text),
+    key("disable", List(&Text)),
+    key("checks", Checks),
+    key("logs", List(&Table(LOG))),
+    key("plugins", List(&Table(PLUGIN))),
+    key("pods", Table(POOL_PODS)),
+    key("promote", List(&Table(PROMOTE))),
+    key("silences", List(&Table(SILENCE))),
+];
+pub const POOL_PODS: &[Key] = &[key("expected", List(&Text))];
+pub const PROMOTE: &[Key] = &[
+    required("reason", Text),
+    required("count", Count(MAX_FAILURES)),
+    required("within", Duration),
+    required("condition", Text),
+    key("clearAfter", Duration),
+    key("includeWorkloads", Flag),
+];
+pub const SILENCE: &[Key] = &[
+    required("reason", Text),
+    key("message", Text),
+    key("nodeSelector", Text),
+    required("until", Text),
+    key("comment", Text),
+];
+pub const READINESS_RULES: &[Key] = &[key("enabled", Flag), key("maxNodes", MaxNodes)];
 pub const KERNEL_LOG: &[Key] = &[
     key("path", Text),
     key("journal", Flag),
@@ -95,7 +133,9 @@ pub const RULE: &[Key] = &[
     key("clearOnReboot", Flag),
     key("count", Count(MAX_FAILURES)),
     key("within", Duration),
+    key("examples", Table(EXAMPLES)),
 ];
+pub const EXAMPLES: &[Key] = &[key("match", List(&Text)), key("noMatch", List(&Text))];
 pub const PLUGIN: &[Key] = &[
     required("reason", Text),
     key("condition", Text),
@@ -106,7 +146,6 @@ pub const PLUGIN: &[Key] = &[
 ];
 
 pub const MODES: &[&str] = &["startup", "continuous"];
-pub const EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
 pub const TIMEOUT_ACTIONS: &[&str] = &["warn", "open"];
 pub const IF_ABSENT: &[&str] = &["met", "unmet"];
 pub const GATE: &[Key] = &[
@@ -119,10 +158,7 @@ pub const GATE: &[Key] = &[
     key("timeout", Table(TIMEOUT)),
     key("dryRun", Flag),
     key("rearmOnReboot", Flag),
-    key(
-        "maxNodes",
-        Either(&[Count(MAX_NODES), Choice(&["unlimited"])]),
-    ),
+    key("maxNodes", MaxNodes),
     key("failingFor", Duration),
     key("cooldown", Duration),
 ];

@@ -2,8 +2,13 @@
 
 mod builtin;
 mod custom;
+mod examples;
 mod gates;
 mod keys;
+mod policy;
+#[cfg(test)]
+mod policy_tests;
+mod pools;
 mod reader;
 mod schema;
 #[cfg(test)]
@@ -20,7 +25,7 @@ use crate::{
     model::{
         condition::KUBERNETES_TYPES,
         names,
-        plan::{Fragment, Settings},
+        plan::{Fragment, NodeLabels, Settings},
         pod::PodSources,
         text::{fingerprint, one_line},
     },
@@ -52,6 +57,9 @@ impl<T: AsRef<str> + ?Sized> From<&T> for Text {
 pub struct Context<'a> {
     pub is_values: bool,
     pub has_gpu: bool,
+    pub labels: &'a NodeLabels,
+    /// Whether this text has loaded before, so that the other pools need not be tried.
+    pub is_known_good: bool,
     /// Their rules replace built-in ones of the same reason, and gates can wait on their conditions.
     pub monitors: &'a Fragment,
 }
@@ -104,9 +112,12 @@ pub fn parse(
     let mistakes = Mistakes::default();
     let whole = Field::root(&root, &mistakes, *is_lossy);
     let read = |field: &Field| {
-        field
-            .table(keys::ROOT)
-            .map(|root| build(&root, text, context))
+        Some(build_for_node(
+            &field.table(keys::ROOT)?,
+            text,
+            context,
+            &mistakes,
+        ))
     };
     let config = if context.is_values {
         let without = || {
@@ -146,15 +157,66 @@ fn refuse_tags(text: &str, root: &yaml::YamlNode, mistakes: &Mistakes) {
     }
 }
 
-fn build(root: &Table, text: &str, context: &Context) -> ConfigFile {
+fn build_for_node(root: &Table, text: &str, context: &Context, mistakes: &Mistakes) -> ConfigFile {
+    let (layers, patterns) = (pools::read(root), custom::Patterns::default());
+    let build = |table: &Table| build(table, text, context, &patterns);
+    if !(layers.is_empty() || context.is_known_good) {
+        pools::try_all(root, &layers, mistakes, |table| drop(build(table)));
+    }
+    let pools: Vec<_> = layers.iter().map(|layer| layer.pool.clone()).collect();
+    let laid_pools = context.labels.choose(&pools);
+    // After a mistake, another reading would only name it twice.
+    let laid = (layers.iter().filter(|_| mistakes.is_empty()))
+        .filter(|layer| laid_pools.iter().any(|it| it.contains(&layer.pool.name)));
+    let mut config = build(&root.overlaid(laid.map(|layer| &layer.table)));
+    (config.settings.pools, config.settings.laid_pools) = (pools, laid_pools);
+    config
+}
+
+/// What the rules of any pool give for this key.
+fn of_pools<'a>(root: &Table<'a>, key: &str) -> Vec<&'a str> {
+    let paths = [
+        &["pools", "logs", "rules", key][..],
+        &["pools", "plugins", key],
+        &["pools", "promote", key],
+    ];
+    let paths = paths
+        .into_iter()
+        .filter(|path| path[1..] != ["promote", "reason"]);
+    paths.flat_map(|path| root.texts_at(path)).collect()
+}
+
+fn build(root: &Table, text: &str, context: &Context, patterns: &custom::Patterns) -> ConfigFile {
     let kernel_log = builtin::read_kernel_log(root);
-    let mut builtin = builtin::read(root, kernel_log.clone(), context);
-    let custom::Own {
-        fragment: mut own,
-        kinds,
-        ..
-    } = custom::read(root, kernel_log, context.monitors);
+    let (mut builtin, builtin_reasons) = builtin::read(root, kernel_log.clone(), context);
+    let mut own = custom::read(root, kernel_log, context.monitors, patterns);
+    let own_rules = own.fragment.rules.clone();
+    let rules: Vec<_> = (context
+        .monitors
+        .rules
+        .iter()
+        .chain(&builtin.rules)
+        .chain(&own_rules))
+    .collect();
+    let reasons = policy::Reasons {
+        known: (rules
+            .iter()
+            .map(|rule| &rule.reason)
+            .chain(&builtin_reasons))
+        .map(String::as_str)
+        .chain(of_pools(root, "reason"))
+        .collect(),
+        rules,
+        has_pools: root.get("pools").is_some(),
+    };
+    policy::read_promotions(root, &reasons, &mut own);
+    let (mut own, mut kinds) = (own.fragment, own.kinds);
+    kinds.extend(of_pools(root, "condition").into_iter().map(str::to_owned));
     let settings = Settings {
+        pools: Vec::new(),
+        laid_pools: None,
+        silences: policy::read_silences(root, &reasons),
+        readiness_rules: root.read("nodeReadinessRules", policy::read_readiness_rules),
         pods: PodSources {
             runtime_socket: checks::runtime_socket(&builtin),
             ..read_pods(root)
@@ -179,8 +241,14 @@ fn build(root: &Table, text: &str, context: &Context) -> ConfigFile {
     let conditions = [context.monitors, &builtin, &own]
         .into_iter()
         .flat_map(|it| &it.conditions);
+    let users: Vec<_> = kinds.iter().map(|kind| format!("{prefix}{kind}")).collect();
     let known = gates::Known {
-        conditions: conditions.map(|condition| &*condition.kind).collect(),
+        conditions: (conditions.map(|condition| &*condition.kind))
+            .chain(users.iter().map(String::as_str))
+            .collect(),
+        of_gates: (root.texts_at(&["gates", "name"]).into_iter())
+            .map(crate::model::gate::condition_type)
+            .collect(),
         follows_api_pods: settings.pods.api,
         prefix,
         users_conditions: &kinds,

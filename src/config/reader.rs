@@ -1,10 +1,12 @@
 //! Reads values out of the config's YAML, and collects every mistake with its line.
 
-use std::{cell::RefCell, fmt::Display, path::PathBuf, str::FromStr, time::Duration};
+use std::{
+    cell::RefCell, collections::HashSet, fmt::Display, path::PathBuf, str::FromStr, time::Duration,
+};
 
 use super::keys::{self, Key};
 use crate::{
-    model::{names, options::parse_url, time::parse_duration},
+    model::{max_nodes::MaxNodes, names, options::parse_url, time::parse_duration},
     yaml::{Value, YamlNode},
 };
 
@@ -20,10 +22,37 @@ impl Mistakes {
         mistakes.push((line, cause));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
+    /// Adds `note` to the mistakes that `read` is the first to find.
+    pub fn noting(&self, note: &str, read: impl FnOnce()) {
+        let known = self.0.borrow().len();
+        read();
+        let mut mistakes = self.0.borrow_mut();
+        let (mut new, earlier) = (
+            mistakes.split_off(known),
+            HashSet::<_>::from_iter(&*mistakes),
+        );
+        new.retain(|mistake| !earlier.contains(mistake));
+        for (_, cause) in new.iter_mut().filter(|(_, it)| !it.starts_with("pools[")) {
+            cause.push_str(note);
+        }
+        mistakes.extend(new);
+    }
+
+    pub fn append_to_all(&self, note: &str) {
+        for (_, cause) in self.0.borrow_mut().iter_mut() {
+            cause.push_str(note);
+        }
+    }
+
     pub fn into_sorted(self) -> Vec<(usize, String)> {
         let mut mistakes = self.0.into_inner();
         mistakes.sort_by_key(|(line, _)| *line);
-        mistakes.dedup();
+        let mut seen = HashSet::new();
+        mistakes.retain(|mistake| seen.insert(mistake.clone()));
         mistakes
     }
 }
@@ -37,6 +66,8 @@ pub struct Field<'a> {
     secret: Option<&'static str>,
     /// Whether the file has bytes that could not be decoded. They do no harm in a comment.
     is_lossy: bool,
+    /// The same key in the config and in the earlier pools that this value is laid over.
+    below: Vec<Self>,
     mistakes: &'a Mistakes,
 }
 
@@ -51,6 +82,7 @@ impl<'a> Field<'a> {
             node,
             path: String::new(),
             secret: None,
+            below: Vec::new(),
             mistakes,
         }
     }
@@ -83,11 +115,20 @@ impl<'a> Field<'a> {
             Some(_) => self.path.clone(),
             None => format!("{}{dot}{key}", self.path),
         };
+        self.at(node, path)
+    }
+
+    fn at(&self, node: &'a YamlNode, path: String) -> Self {
         Self {
             node,
             path,
+            below: Vec::new(),
             ..*self
         }
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Self> {
+        self.below.iter().chain([self])
     }
 
     pub fn is_null(&self) -> bool {
@@ -103,7 +144,7 @@ impl<'a> Field<'a> {
         let Value::Map(entries) = &self.node.value else {
             return self.refuse("must be a map of keys and values");
         };
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let mut fields = Vec::new();
         for (key, value) in entries.iter() {
             let (name, key) = (
@@ -132,15 +173,16 @@ impl<'a> Field<'a> {
         Some(Table(self.clone()))
     }
 
+    /// The items of every layer.
     pub fn list(&self) -> Vec<Self> {
+        self.layers().flat_map(Self::own_items).collect()
+    }
+
+    fn own_items(&self) -> Vec<Self> {
         let Value::List(items) = &self.node.value else {
             return self.refuse("must be a list").unwrap_or_default();
         };
-        let item = |(at, node)| Self {
-            node,
-            path: format!("{}[{at}]", self.path),
-            ..*self
-        };
+        let item = |(at, node)| self.at(node, format!("{}[{at}]", self.path));
         items.iter().enumerate().map(item).collect()
     }
 
@@ -173,7 +215,7 @@ impl<'a> Field<'a> {
         self.parsed(|text| test(text).then_some(text), wanted)
     }
 
-    fn parsed<T>(&self, parse: impl FnOnce(&'a str) -> Option<T>, wanted: &str) -> Option<T> {
+    pub fn parsed<T>(&self, parse: impl FnOnce(&'a str) -> Option<T>, wanted: &str) -> Option<T> {
         let text = self.text()?;
         parse(text).or_else(|| self.refuse(format_args!("{} is not {wanted}", quoted(text))))
     }
@@ -184,11 +226,7 @@ impl<'a> Field<'a> {
         if let Some(found) = known.iter().find(|name| **name == text) {
             return Some(found);
         }
-        let typed: String = text.to_lowercase().chars().take(64).collect();
-        let likeness = |name: &str| strsim::jaro_winkler(&typed, &name.to_lowercase());
-        let nearest = known
-            .iter()
-            .max_by(|one, other| likeness(one).total_cmp(&likeness(other)))?;
+        let nearest = names::nearest(text, known)?;
         let all = if known.len() <= 4 {
             format!(" (known: {})", known.join(", "))
         } else {
@@ -221,6 +259,21 @@ impl<'a> Field<'a> {
             |text| text.parse().ok().filter(in_range),
             &format!("a whole number from 1 to {max}"),
         )
+    }
+
+    /// Nothing for `unlimited`, or after a mistake.
+    pub fn max_nodes(&self) -> Option<MaxNodes> {
+        let number = |text: &str, max| text.parse().ok().filter(|it| (1..=max).contains(it));
+        let parse = |text: &str| match text.strip_suffix('%') {
+            _ if text == "unlimited" => Some(None),
+            Some(percent) => number(percent, 100).map(MaxNodes::Percent).map(Some),
+            None => number(text, keys::MAX_NODES).map(MaxNodes::Count).map(Some),
+        };
+        let wanted = format!(
+            "a whole number from 1 to {}, a whole percentage such as 10%, or unlimited",
+            keys::MAX_NODES
+        );
+        self.parsed(parse, &wanted).flatten()
     }
 
     pub fn duration(&self) -> Option<Duration> {
@@ -256,13 +309,42 @@ impl<'a> Field<'a> {
 }
 
 impl<'a> Table<'a> {
+    /// In the result lists add up, maps merge, and of other values the last counts.
+    pub fn overlaid<'t>(&'t self, over: impl IntoIterator<Item = &'t Self>) -> Self {
+        let mut below: Vec<_> = [self]
+            .into_iter()
+            .chain(over)
+            .map(|it| it.0.clone())
+            .collect();
+        let top = below.pop().unwrap_or_else(|| self.0.clone());
+        Self(Field { below, ..top })
+    }
+
     /// A key with no value counts as left out.
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
-        self.0
-            .node
-            .get(key)
-            .filter(|node| !node.is_null())
-            .map(|node| self.0.child(node, key))
+        let given = |layer: &Field<'a>| {
+            let node = layer.node.get(key).filter(|node| !node.is_null())?;
+            Some(layer.child(node, key))
+        };
+        let mut below: Vec<_> = self.0.layers().filter_map(given).collect();
+        below.pop().map(|top| Field { below, ..top })
+    }
+
+    /// With no check of its form, which is left to whoever reads it.
+    pub fn texts_at(&self, path: &[&str]) -> Vec<&'a str> {
+        let items = |node: &'a YamlNode| match &node.value {
+            Value::List(items) => &items[..],
+            _ => std::slice::from_ref(node),
+        };
+        let mut nodes: Vec<_> = self.0.layers().map(|layer| layer.node).collect();
+        for key in path {
+            nodes = (nodes
+                .iter()
+                .filter_map(|node| node.get(key))
+                .flat_map(items))
+            .collect();
+        }
+        nodes.into_iter().filter_map(YamlNode::text).collect()
     }
 
     /// As [`Self::get`], for a key whose lack of a value must not pass for its absence.

@@ -11,7 +11,12 @@ use crate::{
 pub fn json_schema() -> Value {
     let mut schema = table(keys::ROOT, []);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
-    schema["definitions"] = json!({"requirement": table(keys::REQUIREMENT, [])});
+    let checks = CHECKS.iter().map(|check| {
+        let own = check.keys.iter().map(|key| (key.name, of_option(key.kind)));
+        (check.name, table(keys::CHECK, own))
+    });
+    schema["definitions"] =
+        json!({"requirement": table(keys::REQUIREMENT, []), "checks": table(&[], checks)});
     schema
 }
 
@@ -26,19 +31,16 @@ fn of(kind: Type) -> Value {
         Type::Count(max) => {
             json!({"type": ["integer", "string"], "minimum": 1, "maximum": max, "pattern": "^[0-9]+$"})
         }
+        Type::MaxNodes => {
+            json!({"type": ["integer", "string"], "minimum": 1, "maximum": keys::MAX_NODES, "pattern": "^([0-9]+|([1-9][0-9]?|100)%|unlimited)$"})
+        }
         Type::Choice(words) => json!({"enum": words}),
         Type::List(item) => json!({"type": "array", "items": of(*item)}),
         Type::Map(value) => json!({"type": "object", "additionalProperties": of(*value)}),
         Type::Table(keys) => table(keys, []),
         Type::Either(kinds) => json!({"anyOf": kinds.iter().copied().map(of).collect::<Vec<_>>()}),
         Type::Requirement => json!({"$ref": "#/definitions/requirement"}),
-        Type::Checks => table(
-            &[],
-            CHECKS.iter().map(|check| {
-                let own = check.keys.iter().map(|key| (key.name, of_option(key.kind)));
-                (check.name, table(keys::CHECK, own))
-            }),
-        ),
+        Type::Checks => json!({"$ref": "#/definitions/checks"}),
     }
 }
 

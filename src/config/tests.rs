@@ -219,7 +219,7 @@ fn one_run_names_every_mistake_with_its_file_and_line() {
         r#"c.yaml:1: kernelLog: unknown key "lookBack"; the nearest is "lookback" (known: path, journal, lookback)"#,
         r#"c.yaml:2: disable[1]: unknown reason or check "zombie"; the nearest is "zombies""#,
         r#"c.yaml:14: logs[0].rules[0].clearAfter: "10" is not a duration such as 30s, 5m or 1h30m"#,
-        r#"c.yaml:26: pods: unknown key "API"; the nearest is "api" (known: manifests, url, headers, api)"#,
+        r#"c.yaml:26: pods: unknown key "API"; the nearest is "api""#,
     ];
     assert_eq!(mistakes(&text).lines().collect::<Vec<_>>(), expected);
 }

@@ -152,7 +152,59 @@ impl GateState {
         (is_met || node.listed(annotation::MET_GATES).contains(&*record)).then_some(record)
     }
 
+    /// Whether its NodeReadinessRule wants the taint on the Node.
+    pub fn holds_taint(&self, facts: Facts, now: Now) -> bool {
+        let is_unmet = |view: &RequirementView| view.state == Truth::Unmet;
+        self.gate.rule.is_some()
+            && !self.gate.dry_run
+            && self.judge(facts, now).iter().any(is_unmet)
+    }
+
+    /// What stands in for the conditions of a rule that no longer looks at them.
+    fn judge_finished_rule(&self, node: &Node) -> Option<RequirementView> {
+        let rule = self.gate.rule.as_ref()?;
+        let (state, why) = match (
+            rule.is_deleted,
+            rule.is_complete(node),
+            self.is_tainted(node),
+        ) {
+            (true, ..) => (Truth::Met, "it is being deleted"),
+            (_, true, false) => (Truth::Met, "the node's bootstrap is complete"),
+            (_, true, true) => (
+                Truth::Unknown,
+                "the node's bootstrap is complete, so the taint is left to whoever added it",
+            ),
+            (_, false, _) => return None,
+        };
+        Some(RequirementView::of_rule(&rule.name, state, why))
+    }
+
+    /// The annotation that ends a bootstrap-only rule's work on this Node, once that is due.
+    pub fn completion(
+        &self,
+        node: &Node,
+        seen: Situation,
+        order: Order,
+    ) -> Option<(String, String)> {
+        let rule = self
+            .gate
+            .rule
+            .as_ref()
+            .filter(|it| it.is_bootstrap_only && !it.is_deleted)?;
+        let ends_untainted = order
+            == if seen.tainted {
+                Order::Remove
+            } else {
+                Order::Keep
+            };
+        let is_due = ends_untainted && seen.requirements == Truth::Met && !self.gate.dry_run;
+        (is_due && !rule.is_complete(node)).then(|| rule.completion())
+    }
+
     pub fn judge(&self, facts: Facts, now: Now) -> Vec<RequirementView> {
+        if let Some(view) = facts.node.and_then(|node| self.judge_finished_rule(node)) {
+            return vec![view];
+        }
         let evidence = Evidence {
             facts,
             answers: &self.answers,
@@ -314,6 +366,17 @@ impl GateState {
         if let Some(run) = &mut self.run {
             run.memory.forget_streak();
         }
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        let is_open = (self.run.as_ref())
+            .is_some_and(|run| run.condition.reason == report::reason(Phase::Open));
+        let may_close = matches!(self.gate.mode, Mode::Continuous { .. })
+            && self
+                .requirements
+                .iter()
+                .any(|view| view.state == Truth::Unmet);
+        is_open && !may_close
     }
 
     fn is_polling_closely(&self) -> bool {

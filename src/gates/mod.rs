@@ -3,6 +3,7 @@
 mod decision;
 mod fight;
 mod gate_state;
+mod readiness_rules;
 mod reboot;
 mod report;
 mod requirements;
@@ -18,8 +19,10 @@ use std::{
 use self::{
     decision::{Forced, Order},
     gate_state::GateState,
+    report::RequirementView,
 };
 pub use self::{
+    readiness_rules::ReadinessRules,
     report::{GateView, is_gate_condition},
     requirements::Facts,
 };
@@ -27,9 +30,10 @@ use crate::cap::Cap;
 use crate::model::{
     condition::Condition,
     event::Notice,
-    gate::{Answer, Gate, Target},
+    gate::{Answer, Gate, Target, Truth},
     node::{Node, Taint, TaintChange, annotation, list_value},
     plan::Probe,
+    readiness_rule::TAINT_PREFIX,
     time::{Boot, Now},
 };
 
@@ -45,6 +49,8 @@ pub struct Gates {
     /// The taints that are being removed because no gate wants them.
     retiring: Vec<Taint>,
     deadline: Option<Duration>,
+    /// Set while the NodeReadinessRules are not known. Then nothing that may be theirs is moved.
+    pub awaits_rules: bool,
     pub change: TaintChange,
     pub cap: Cap,
 }
@@ -93,13 +99,14 @@ impl Gates {
                     Some(other) => Some(other.status_for(&self.states[at].gate)),
                     None => (facts.own_condition)(kind),
                 };
-            let requirements = self.states[at].judge(
+            let mut requirements = self.states[at].judge(
                 Facts {
                     own_condition: &own_condition,
                     ..facts
                 },
                 now,
             );
+            requirements.extend(self.other_holder(at, facts, now));
             let state = &mut self.states[at];
             for new in requirements
                 .iter()
@@ -109,7 +116,11 @@ impl Gates {
             }
             state.requirements = requirements;
             let name = &state.gate.name;
-            let Some(node) = facts.node.filter(|_| !self.unselected.contains(name)) else {
+            let is_in_doubt = self.awaits_rules && state.gate.rule.is_some();
+            let Some(node) = facts
+                .node
+                .filter(|_| !(is_in_doubt || self.unselected.contains(name)))
+            else {
                 state.pause();
                 continue;
             };
@@ -126,18 +137,13 @@ impl Gates {
                 .into_iter()
                 .flatten()
                 .min();
-            let gate = &state.gate;
-            match decision.order {
-                Order::Keep => {}
-                Order::Add => self.change.add.extend(gate.taint.to_add()),
-                Order::Remove => self.change.remove.extend(
-                    node.spec
-                        .taints
-                        .iter()
-                        .filter(|it| gate.taint.covers(it))
-                        .cloned(),
-                ),
+            if let Some((key, value)) = state.completion(node, seen, decision.order) {
+                self.change.annotate(node, &key, Some(value));
+                // A taint that is added meanwhile must fail the write.
+                self.change.needs_same_version |= !seen.tainted;
             }
+            let gate = &state.gate;
+            self.change.order(decision.order, gate, node);
             if !gate.dry_run {
                 slot_needs.push((at, decision.slot));
             }
@@ -152,11 +158,50 @@ impl Gates {
             let acting: Vec<_> = (slot_needs.into_iter())
                 .map(|(at, need)| (&self.states[at].gate, need))
                 .collect();
-            (self.cap).step(node, &acting, &own, &mut self.change, now.uptime);
+            let is_the_configs = |name: &str| {
+                (self.states.iter()).any(|it| it.gate.rule.is_none() && it.gate.name == name)
+            };
+            let is_in_doubt = |name: &str| self.awaits_rules && !is_the_configs(name);
+            (self.cap).step(
+                node,
+                &acting,
+                &own,
+                is_in_doubt,
+                &mut self.change,
+                now.uptime,
+            );
         } else {
             self.cap.pause();
         }
         notices
+    }
+
+    /// Of several rules on one taint, none removes it while another wants it.
+    fn other_holder(&self, at: usize, facts: Facts, now: Now) -> Option<RequirementView> {
+        let own = Some(&self.states[at]).filter(|it| it.gate.rule.is_some())?;
+        let mut others = (self.selecting())
+            .filter(|it| it.kind != own.kind && it.gate.taint.overlaps(&own.gate.taint));
+        let holder = others
+            .find(|other| other.holds_taint(facts, now))?
+            .gate
+            .rule
+            .as_ref()?;
+        (own.is_tainted(facts.node?)).then(|| {
+            RequirementView::of_rule(
+                &holder.name,
+                Truth::Unknown,
+                "it has the same taint, and is not met",
+            )
+        })
+    }
+
+    /// Whether each is open, and knows of nothing that would close it.
+    pub fn are_all_at_rest(&self) -> bool {
+        self.selecting().all(GateState::is_at_rest)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.states.is_empty()
     }
 
     /// Takes in the Node, and returns the operator's overrides.
@@ -180,21 +225,14 @@ impl Gates {
             }
         }
         let text = node.annotation(annotation::OVERRIDE).map(str::to_owned);
-        let is_new = std::mem::replace(&mut self.last_override, text) != self.last_override;
+        let is_new = !self.awaits_rules
+            && std::mem::replace(&mut self.last_override, text) != self.last_override;
         let mut overrides = BTreeMap::new();
         for item in node.listed(annotation::OVERRIDE) {
             match self.read_override(item, node) {
                 Ok((gate, forced)) => drop(overrides.insert(gate.to_owned(), forced)),
                 Err(cause) if is_new => {
-                    let message = format!(
-                        "{item:?} in the annotation {} is ignored: {cause}",
-                        annotation::OVERRIDE
-                    );
-                    notices.push(Notice {
-                        warning: true,
-                        reason: "AnnotationIgnored",
-                        message,
-                    });
+                    notices.push(Notice::ignored(item, annotation::OVERRIDE, cause));
                 }
                 Err(_) => {}
             }
@@ -241,7 +279,8 @@ impl Gates {
             .iter()
             .filter(|taint| recorded.contains(taint.to_string().as_str()))
         {
-            if !acting().any(|state| state.gate.taint.covers(taint)) {
+            let is_in_doubt = self.awaits_rules && taint.key.starts_with(TAINT_PREFIX);
+            if !(is_in_doubt || acting().any(|state| state.gate.taint.covers(taint))) {
                 self.change.remove.push(taint.clone());
                 self.retiring.push(taint.clone());
             } else if !self.change.remove.contains(taint) {
@@ -276,10 +315,12 @@ impl Gates {
             .filter_map(|state| Some(&state.run.as_ref()?.condition))
     }
 
-    pub fn taint_keys(&self) -> Vec<String> {
-        self.selecting()
-            .map(|state| state.gate.taint.key.clone())
-            .collect()
+    pub fn taint_keys(&self, node: Option<&Node>) -> Vec<String> {
+        let recorded = (node.filter(|_| self.awaits_rules).into_iter())
+            .flat_map(|node| node.listed(annotation::GATE_TAINTS))
+            .filter(|key| key.starts_with(TAINT_PREFIX));
+        let keys = self.selecting().map(|state| &*state.gate.taint.key);
+        keys.chain(recorded).map(str::to_owned).collect()
     }
 
     pub fn probes(&self) -> impl Iterator<Item = Probe> {
@@ -288,5 +329,24 @@ impl Gates {
 
     pub fn views(&self, now: Duration) -> Vec<GateView> {
         self.selecting().map(|state| state.view(now)).collect()
+    }
+}
+
+impl TaintChange {
+    /// Two rules can order the same taint.
+    fn order(&mut self, order: Order, gate: &Gate, node: &Node) {
+        let present = node.spec.taints.iter().filter(|it| gate.taint.covers(it));
+        let is_added = |taint: &Taint| {
+            self.add
+                .iter()
+                .any(|it| it.to_string() == taint.to_string())
+        };
+        match order {
+            Order::Keep => {}
+            Order::Add => self
+                .add
+                .extend(gate.taint.to_add().filter(|it| !is_added(it))),
+            Order::Remove => self.remove.extend(present.cloned()),
+        }
     }
 }

@@ -47,6 +47,24 @@ pub struct RequirementView {
     pub since: Option<Timestamp>,
 }
 
+impl RequirementView {
+    pub(super) fn of_rule(name: &str, state: Truth, why: &str) -> Self {
+        Self {
+            requirement: format!("NodeReadinessRule {name}"),
+            state,
+            why: why.to_owned(),
+            wait_seconds: None,
+            since: None,
+        }
+    }
+}
+
+impl GateView {
+    pub fn is_out_of_slots(&self) -> bool {
+        self.reason == reason(Phase::NoSlot)
+    }
+}
+
 pub fn reason(phase: Phase) -> &'static str {
     match phase {
         Phase::Open => "Open",
@@ -204,8 +222,6 @@ fn timeout(gate: &Gate) -> String {
 }
 
 fn no_slot(gate: &Gate) -> String {
-    format!(
-        "no slot is free (maxNodes: {})",
-        gate.cap().map_or(0, |(max_nodes, _)| max_nodes)
-    )
+    let cap = gate.cap().map(|(max_nodes, _)| max_nodes.to_string());
+    format!("no slot is free (maxNodes: {})", cap.unwrap_or_default())
 }

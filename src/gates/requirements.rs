@@ -86,13 +86,28 @@ fn judge_if_it_applies(requirement: &Requirement, evidence: &Evidence) -> Option
             let Some(node) = facts.node else {
                 return Some(Answer::unknown(NO_NODE));
             };
-            let absent = format!("the Node has no condition {kind}");
+            let absent = no_writer(kind);
             match (node.condition(kind), met_if_absent) {
                 (Some(actual), _) => node_condition(evidence, actual, *status, *max_age),
                 (None, Some(met)) => Answer::new(*met, absent),
                 (None, None) => Answer::unknown(absent),
             }
         }
+        Need::RuleCondition {
+            kind,
+            status,
+            if_absent,
+        } => match facts.node.map(|node| node.condition(kind)) {
+            None => Answer::unknown(NO_NODE),
+            Some(None) => Answer::new(if_absent == status, no_writer(kind)),
+            Some(Some(actual)) => Answer {
+                since: actual.last_transition_time,
+                ..Answer::new(
+                    actual.status == *status,
+                    format!("{kind} is {}", actual.status),
+                )
+            },
+        },
         Need::CsiDriver { name, volume_limit } => csi_driver(facts, name, *volume_limit),
         Need::Resource { name, min } => resource(facts, name, min),
         Need::Polled(target) => match evidence.answers.iter().find(|(asked, _)| asked == target) {
@@ -108,6 +123,10 @@ fn judge_if_it_applies(requirement: &Requirement, evidence: &Evidence) -> Option
         },
         Need::AnyOf(alternatives) => any_of(evidence, alternatives)?,
     })
+}
+
+fn no_writer(kind: &str) -> String {
+    format!("the Node has no condition {kind}: no one writes it here")
 }
 
 /// Nothing if every alternative is for other nodes.

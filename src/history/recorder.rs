@@ -43,6 +43,7 @@ pub struct Sighting<'a> {
     pub message: &'a str,
     /// The condition that it raises.
     pub condition: Option<&'a str>,
+    pub is_silenced: bool,
     pub time: Timestamp,
     pub ended: Option<Timestamp>,
     /// With its log's name.
@@ -141,7 +142,8 @@ impl Recorder {
             it.orphaned.is_some()
                 && entry.reason == seen.reason
                 && entry.boot_id == self.boot.id
-                && entry.condition.is_some() == seen.condition.is_some()
+                && entry.silenced == seen.is_silenced
+                && (entry.silenced || entry.condition.is_some() == seen.condition.is_some())
         };
         let going_on = (self.find(|it| is_its(it) && it.is_open())).or_else(|| self.find(is_heir));
         if going_on.is_none() && self.is_replayed(seen) {
@@ -173,6 +175,10 @@ impl Recorder {
     /// A problem that goes on can gain its proof.
     pub fn repeated(&mut self, seen: &Sighting, now: Now) {
         if let Some(at) = self.find(|it| it.stored.key == seen.key && it.is_open()) {
+            let tracked = &mut self.tracked[at];
+            if seen.is_silenced && !std::mem::replace(&mut tracked.stored.entry.silenced, true) {
+                (tracked.is_changed, self.is_urgent) = (true, true);
+            }
             self.note_condition(at, seen, now);
         }
     }
@@ -416,6 +422,7 @@ impl Sighting<'_> {
                 message: one_line(self.message),
                 boot_id: boot.id.clone(),
                 count: 1,
+                silenced: self.is_silenced,
                 namespace: self.workload.map(|(namespace, _)| namespace.clone()),
                 workload: self.workload.map(|(_, name)| name.clone()),
                 ..Entry::default()
@@ -444,6 +451,7 @@ impl Tracked {
         let entry = &self.stored.entry;
         let distance = |time: Timestamp| seen.time.duration_since(time).unsigned_abs();
         entry.boot_id == boot.id
+            && entry.silenced == seen.is_silenced
             && entry.ended.is_some_and(|last| distance(last) < FOLD_GAP)
             && distance(entry.time) < FOLD_SPAN
     }

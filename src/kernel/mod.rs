@@ -21,6 +21,7 @@ pub use self::{
 };
 use crate::model::{
     builtin_conditions::GPU_PROBLEM,
+    finding::Attribution,
     plan::{Fragment, Log},
     rule::{ConditionSpec, Initial, KERNEL_ID, Rule},
     trigger::{Kind, Trigger},
@@ -36,6 +37,9 @@ pub fn fragment(mut log: Log, has_gpu: bool) -> Fragment {
         let id = format!("{KERNEL_ID}{}", reason.name);
         let mut rule = Rule::new(&id, DETECTOR, reason.name);
         rule.counting = reason.counting;
+        let of_wordings = reason.wordings.iter().filter_map(|it| it.attribution);
+        rule.is_pods_doing =
+            (of_wordings.chain([reason.attribution])).all(Attribution::may_always_be_a_pods_doing);
         if let Some((condition, clears)) = reason.raises {
             rule.condition = Some(condition.kind.to_string());
             match clears {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     event::{Blame, Event, Incident},
-    finding::Origin,
+    finding::Attribution,
     record::LogPosition,
     rule::RuleId,
 };
@@ -23,7 +23,7 @@ pub enum Change {
 impl Change {
     pub fn into_incident(self) -> Option<Incident> {
         match self {
-            Self::Reported(report) => report.incident,
+            Self::Reported(report) if !report.is_silenced => report.incident,
             _ => None,
         }
     }
@@ -57,6 +57,8 @@ pub enum EndCause {
     SourceChanged,
     /// It was taken over from the Node, and its rule has now found a subject. Or its review begins anew.
     Superseded,
+    /// Its silence is over, and it is opened anew.
+    Unsilenced,
     /// Its rule has too many subjects.
     Evicted,
 }
@@ -69,6 +71,8 @@ pub struct Report {
     pub incident: Option<Incident>,
     /// Whether the incident adds to `problem_counter`.
     pub in_metrics: bool,
+    /// Then it reaches the history and its own counter, and nothing else.
+    pub is_silenced: bool,
     /// Absent for a notice.
     pub cause: Option<Cause>,
 }
@@ -78,7 +82,9 @@ pub struct Report {
 pub struct Cause {
     pub rule: RuleId,
     pub subject: String,
-    pub origin: Origin,
+    pub attribution: Attribution,
+    /// Unset for a plugin that could not tell, which node-problem-detector counts all the same.
+    pub is_fault: bool,
     pub position: Option<LogPosition>,
     /// For what is over once it is known: when it began and ended.
     pub span: Option<(Timestamp, Timestamp)>,

@@ -43,6 +43,17 @@ pub struct Notice {
     pub message: String,
 }
 
+impl Notice {
+    pub fn ignored(item: &str, annotation: &str, cause: &str) -> Self {
+        let item = &item[..item.floor_char_boundary(200)];
+        Self {
+            warning: true,
+            reason: "AnnotationIgnored",
+            message: format!("{item:?} in the annotation {annotation} is ignored: {cause}"),
+        }
+    }
+}
+
 /// One thing that happened. Serializes as `/problems`, `replay` and `check` show it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

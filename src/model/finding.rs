@@ -83,7 +83,7 @@ pub struct Attribution {
 
 impl Attribution {
     pub const NODE: Self = Self::new(Origin::Node, Needs::Nothing);
-    /// The node's own hardware, with a fault that it outlives.
+    /// The node's own kernel or hardware, with a fault that it outlives.
     pub const NODE_EVENT: Self = Self::new(Origin::Node, Needs::EventOnly);
     pub const WORKLOAD: Self = Self::new(Origin::Workload, Needs::EventOnly);
     /// A pod or a user may have caused it, and nothing can show otherwise.
@@ -94,8 +94,24 @@ impl Attribution {
     pub const IF_OWN_FILESYSTEM: Self = Self::new(Origin::Unknown, Needs::OwnFilesystem);
     pub const IF_OWN_DISK: Self = Self::new(Origin::Unknown, Needs::OwnDisk);
 
+    /// A controller is the node's whoever uses it, but only below its own filesystems does it stop the node.
+    pub const HARDWARE_IF_OWN_DISK: Self = Self::new(Origin::Node, Needs::OwnDisk);
+
     pub const fn new(origin: Origin, needs: Needs) -> Self {
         Self { origin, needs }
+    }
+
+    pub fn may_be_a_pods_doing(self) -> bool {
+        match self.origin {
+            Origin::Node => false,
+            Origin::Workload => true,
+            Origin::Unknown => self.needs != Needs::Nothing,
+        }
+    }
+
+    /// Whether no proof can show that it is not.
+    pub fn may_always_be_a_pods_doing(self) -> bool {
+        self.may_be_a_pods_doing() && self.needs == Needs::EventOnly
     }
 }
 

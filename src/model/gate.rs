@@ -4,9 +4,27 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{condition::Status, node::Taint, selector::Selector, text::fingerprint};
+use super::{
+    condition::Status, max_nodes::MaxNodes, node::Taint, readiness_rule::FromRule,
+    selector::Selector, text::fingerprint,
+};
 
 pub const NO_EXECUTE: &str = "NoExecute";
+pub const NO_SCHEDULE: &str = "NoSchedule";
+pub const EFFECTS: &[&str] = &[NO_SCHEDULE, "PreferNoSchedule", NO_EXECUTE];
+/// Leaves room for the rest of a condition's type and of a Lease's name.
+pub const MAX_NAME: usize = 50;
+
+/// `GateIstioCniClosed` for `istio-cni`.
+pub fn condition_type(gate: &str) -> String {
+    let mut kind = "Gate".to_owned();
+    for word in gate.split('-') {
+        let mut letters = word.chars();
+        kind.extend(letters.next().map(|first| first.to_ascii_uppercase()));
+        kind.extend(letters);
+    }
+    kind + "Closed"
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gate {
@@ -18,18 +36,12 @@ pub struct Gate {
     pub stable_for: Duration,
     pub timeout: Option<Timeout>,
     pub dry_run: bool,
+    pub rule: Option<FromRule>,
 }
 
 impl Gate {
-    /// `GateIstioCniClosed` for `istio-cni`.
     pub fn condition_type(&self) -> String {
-        let mut kind = "Gate".to_owned();
-        for word in self.name.split('-') {
-            let mut letters = word.chars();
-            kind.extend(letters.next().map(|first| first.to_ascii_uppercase()));
-            kind.extend(letters);
-        }
-        kind + "Closed"
+        condition_type(&self.name)
     }
 
     pub fn rearms(&self) -> bool {
@@ -46,7 +58,7 @@ impl Gate {
     }
 
     /// How many nodes it may taint at once, and how long a freed slot rests.
-    pub fn cap(&self) -> Option<(u32, Duration)> {
+    pub fn cap(&self) -> Option<(MaxNodes, Duration)> {
         match self.mode {
             Mode::Continuous {
                 max_nodes,
@@ -77,16 +89,27 @@ pub struct GateTaint {
     pub value: String,
     /// Without one, the gate removes the key with any effect, and adds it as `NoSchedule`.
     pub effect: Option<&'static str>,
+    /// Whether `NoSchedule` stands in where the gate would add `NoExecute`.
+    pub has_stand_in: bool,
 }
 
 impl GateTaint {
     pub fn covers(&self, taint: &Taint) -> bool {
-        taint.key == self.key && self.effect.is_none_or(|effect| effect == taint.effect)
+        taint.key == self.key && self.covers_effect(&taint.effect)
+    }
+
+    fn covers_effect(&self, effect: &str) -> bool {
+        self.effect.is_none_or(|own| own == effect) || (self.has_stand_in && effect == NO_SCHEDULE)
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.key == other.key
+            && (EFFECTS.iter()).any(|it| self.covers_effect(it) && other.covers_effect(it))
     }
 
     /// Nothing for `NoExecute`, which would evict pods past their disruption budgets.
     pub fn to_add(&self) -> Option<Taint> {
-        let effect = self.effect.unwrap_or("NoSchedule");
+        let effect = (self.effect.filter(|_| !self.has_stand_in)).unwrap_or(NO_SCHEDULE);
         (effect != NO_EXECUTE).then(|| Taint {
             key: self.key.clone(),
             value: self.value.clone(),
@@ -98,7 +121,7 @@ impl GateTaint {
 impl std::fmt::Display for GateTaint {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str(&self.key)?;
-        self.effect
+        (self.effect.filter(|_| !self.has_stand_in))
             .map_or(Ok(()), |effect| write!(formatter, ":{effect}"))
     }
 }
@@ -110,7 +133,7 @@ pub enum Mode {
     },
     /// No `max_nodes` is no cap.
     Continuous {
-        max_nodes: Option<u32>,
+        max_nodes: Option<MaxNodes>,
         failing_for: Duration,
         cooldown: Duration,
     },
@@ -153,6 +176,12 @@ pub enum Need {
         /// An older heartbeat is unmet.
         max_age: Option<Duration>,
     },
+    /// As a NodeReadinessRule reads a condition: every status but the wanted one is unmet.
+    RuleCondition {
+        kind: String,
+        status: Status,
+        if_absent: Status,
+    },
     CsiDriver {
         name: String,
         volume_limit: bool,
@@ -183,6 +212,7 @@ impl Requirement {
                 max_age,
                 ..
             } => absent(met_if_absent) + &max_age.unwrap_or_default().as_millis().to_string(),
+            Need::RuleCondition { if_absent, .. } => if_absent.to_string(),
             Need::CsiDriver { volume_limit, .. } => volume_limit.to_string(),
             Need::Resource { min, .. } => min.clone(),
             Need::Polled(Target::Http(url)) => url.to_string(),
@@ -252,7 +282,9 @@ impl std::fmt::Display for Requirement {
                 selector,
             } => write!(out, "pod {selector} in {namespace}"),
             Need::DaemonSet { namespace, name } => write!(out, "daemonSet {namespace}/{name}"),
-            Need::OwnCondition { kind, status, .. } | Need::NodeCondition { kind, status, .. } => {
+            Need::OwnCondition { kind, status, .. }
+            | Need::NodeCondition { kind, status, .. }
+            | Need::RuleCondition { kind, status, .. } => {
                 write!(out, "condition {kind}={status}")
             }
             Need::CsiDriver { name, .. } => write!(out, "csiDriver {name}"),

@@ -15,6 +15,7 @@ use super::{
     node::{CsiDriver, Node},
     plan::Plan,
     pod::PodInput,
+    readiness_rule::RuleObject,
     recheck::Ownership,
     record::Cursor,
     rule::RuleId,
@@ -58,6 +59,8 @@ pub enum Input {
     NodeLost,
     /// The drivers of the own CSINode, or nothing while its watch is down.
     CsiDrivers(Option<Vec<CsiDriver>>),
+    /// All NodeReadinessRules, or nothing while their watch is down.
+    ReadinessRules(Option<Vec<RuleObject>>),
     Slot {
         gate: String,
         request: SlotRequest,

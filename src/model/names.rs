@@ -40,6 +40,13 @@ pub fn is_qualified_name(text: &str) -> bool {
     prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
 }
 
+/// The one of `known` that `typed` is most like.
+pub fn nearest<T: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
+    let typed: String = typed.to_lowercase().chars().take(64).collect();
+    let likeness = |name: &T| strsim::jaro_winkler(&typed, &name.as_ref().to_lowercase());
+    (known.into_iter()).max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
+}
+
 /// Whether the control plane or the cloud provider's controller owns taints with this key.
 pub fn is_kubernetes_taint(key: &str) -> bool {
     [

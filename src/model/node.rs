@@ -32,6 +32,8 @@ pub mod annotation {
     pub const CLEAR: &str = "nodevigil.io/clear";
     /// By an operator: `GATE=open` or `GATE=closed`, for one gate or several.
     pub const OVERRIDE: &str = "nodevigil.io/override";
+    /// By an operator: `REASON=TIME`, for one reason or several.
+    pub const SILENCE: &str = "nodevigil.io/silence";
     /// The condition types that are ours, with commas, spaces and `%` percent-encoded.
     pub const CONDITIONS: &str = "nodevigil.io/conditions";
     /// The boot in which those conditions were written.
@@ -317,6 +319,8 @@ pub struct Desired {
     pub gate_taints: Option<Vec<String>>,
     /// Whether to read the Node now and then if it cannot be watched.
     pub awaits_operator: bool,
+    /// The API server is out of reach, and nothing here is lost by coming back to it late.
+    pub is_resting: bool,
     /// The agent is stopping, so nothing should wait any longer.
     pub flush: bool,
 }
@@ -349,6 +353,8 @@ pub struct TaintChange {
     /// Set if an added taint rests on a slot. After this uptime the write may not begin, and it
     /// lands only while [`annotation::WANTED_SLOTS`] is unchanged.
     pub granted_until: Option<Duration>,
+    /// Whether it holds only for the very version of the Node that it was decided on.
+    pub needs_same_version: bool,
 }
 
 impl TaintChange {

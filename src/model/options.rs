@@ -77,6 +77,26 @@ pub enum OptionValue {
     List(Vec<OptionValue>),
 }
 
+impl std::fmt::Display for OptionValue {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Number(number) => write!(out, "{number}"),
+            Self::Duration(span) => out.write_str(&super::time::show_duration(*span)),
+            Self::Address(address) => write!(out, "{address}"),
+            Self::Path(path) if path.as_os_str().is_empty() => out.write_str("true"),
+            Self::Path(path) => write!(out, "{}", path.display()),
+            Self::Pattern(pattern) => write!(out, "{pattern}"),
+            Self::Text(text) => out.write_str(text),
+            // A user or a query can be a secret.
+            Self::Url(url) => write!(out, "{}{}", url.host().unwrap_or_default(), url.path()),
+            Self::List(items) => {
+                let items: Vec<_> = items.iter().map(ToString::to_string).collect();
+                write!(out, "[{}]", items.join(", "))
+            }
+        }
+    }
+}
+
 /// The values that a config gives one check's keys.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options(pub BTreeMap<&'static str, OptionValue>);

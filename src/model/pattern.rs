@@ -40,10 +40,7 @@ impl Pattern {
         } else {
             automaton(hir).map(|(nfa, alphabet)| nfa.memory_usage() + alphabet.memory_usage())
         };
-        let size = size.ok_or_else(|| {
-            let limit = show_bytes(MAX_COMPILED as u64);
-            format!("the pattern compiles to more than {limit}: use smaller repeat counts")
-        })?;
+        let size = size.ok_or_else(too_large)?;
         Ok(Self {
             source: source.into(),
             size: size + source.len() + OVERHEAD,
@@ -68,6 +65,41 @@ impl Pattern {
     pub fn locator(&self) -> meta::Regex {
         locator(&self.hir()).expect("it compiled when it was made")
     }
+}
+
+/// A pattern that stays compiled, for the few texts that no log reader sees.
+#[derive(Clone, Debug)]
+pub struct Searcher {
+    pub source: String,
+    regex: meta::Regex,
+}
+
+impl Searcher {
+    pub fn new(source: &str) -> Result<Self, String> {
+        Ok(Self {
+            source: source.to_owned(),
+            regex: locator(&parse(source)?).ok_or_else(too_large)?,
+        })
+    }
+
+    pub fn is_in(&self, text: &str) -> bool {
+        self.regex.is_match(text)
+    }
+
+    pub fn size(&self) -> usize {
+        self.regex.memory_usage() + LOCATOR_CACHE
+    }
+}
+
+impl PartialEq for Searcher {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source
+    }
+}
+
+fn too_large() -> String {
+    let limit = show_bytes(MAX_COMPILED as u64);
+    format!("the pattern compiles to more than {limit}: use smaller repeat counts")
 }
 
 fn automaton(hir: Hir) -> Option<(NFA, Alphabet)> {

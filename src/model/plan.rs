@@ -1,6 +1,7 @@
 //! All that was configured. A reload is a new plan.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -9,11 +10,14 @@ use std::{
 use super::{
     gate::{Gate, Need, Target},
     line_format::LineFormat,
+    max_nodes::MaxNodes,
     options::Options,
     plugin::Plugin,
     pod::PodSources,
     recheck::{Claim, Recheck},
     rule::{ConditionSpec, Rule, RuleId},
+    selector::Selector,
+    silence::Silence,
     trigger::Trigger,
 };
 
@@ -26,7 +30,8 @@ pub struct Plan {
     /// Each comes after the gates that it waits on.
     pub gates: Vec<Gate>,
     pub settings: Settings,
-    /// Set while a source has never loaded. What it may hold is not retired, and no gate acts.
+    /// Set while the config has never loaded, or its pools wait for the Node's labels. What they
+    /// may hold is not retired, and no gate acts.
     pub has_pending_source: bool,
 }
 
@@ -40,6 +45,47 @@ pub struct Settings {
     pub config_hash: u64,
     /// Whether `/metrics` names namespaces and workloads to every client.
     pub workload_names: bool,
+    pub pools: Vec<Pool>,
+    /// The names of those that are laid over the config. Absent if they wait for the Node's labels.
+    pub laid_pools: Option<Vec<String>>,
+    pub silences: Vec<Silence>,
+    pub readiness_rules: Option<ReadinessRules>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pool {
+    pub name: String,
+    pub nodes: Selector,
+}
+
+/// How NodeReadinessRule objects become gates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadinessRules {
+    pub max_nodes: Option<MaxNodes>,
+    pub dry_run: bool,
+}
+
+/// What is known of the Node's labels, by which pools are chosen.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum NodeLabels {
+    /// There is no cluster, and so no pool.
+    #[default]
+    NoNode,
+    Awaited,
+    Known(BTreeMap<String, String>),
+}
+
+impl NodeLabels {
+    /// For [`Settings::laid_pools`].
+    pub fn choose(&self, pools: &[Pool]) -> Option<Vec<String>> {
+        let chosen = pools.iter().filter(|pool| self.matches(&pool.nodes));
+        (*self != Self::Awaited || pools.is_empty())
+            .then(|| chosen.map(|pool| pool.name.clone()).collect())
+    }
+
+    pub fn matches(&self, selector: &Selector) -> bool {
+        selector.selects_all() || matches!(self, Self::Known(labels) if selector.matches(labels))
+    }
 }
 
 /// What one source adds to the plan.
@@ -86,6 +132,17 @@ impl Fragment {
 }
 
 impl Plan {
+    pub fn awaits_labels(&self) -> bool {
+        self.settings.laid_pools.is_none() && !self.settings.pools.is_empty()
+    }
+
+    pub fn needs_labels(&self) -> bool {
+        let Settings {
+            pools, silences, ..
+        } = &self.settings;
+        !pools.is_empty() || silences.iter().any(|it| !it.nodes.selects_all())
+    }
+
     pub fn gates_need_pods(&self) -> bool {
         self.gates.iter().flat_map(Gate::needs).any(Need::is_pod)
     }

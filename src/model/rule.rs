@@ -45,6 +45,15 @@ pub struct Rule {
     pub inherits: bool,
     /// Whether it shows in `problem_counter` and `problem_gauge`.
     pub in_metrics: bool,
+    /// Whether a pod may be behind each of its findings.
+    pub is_pods_doing: bool,
+    /// Set if it finds nothing itself, and counts the incidents of its reason by `repeats`.
+    pub promotion: Option<Promotion>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Promotion {
+    pub includes_workloads: bool,
 }
 
 impl Rule {
@@ -67,6 +76,8 @@ impl Rule {
             unknown_reason: None,
             inherits: false,
             in_metrics: true,
+            is_pods_doing: false,
+            promotion: None,
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
 use super::{labels::Labels, names};
 
 /// The default selects everything.
@@ -22,6 +24,38 @@ enum Test {
 }
 
 impl Selector {
+    /// Takes the form that objects hold.
+    pub fn of_object(selector: &LabelSelector) -> Result<Self, String> {
+        let term = |key: &str, operator: &str, values: &[String]| {
+            if !names::is_qualified_name(key) {
+                return Err(format!("{key:?} is not a label key"));
+            }
+            if let Some(bad) = values.iter().find(|it| !names::is_label_value(it)) {
+                return Err(format!("{bad:?} is not a label value"));
+            }
+            match (operator, values.is_empty()) {
+                ("In", false) => Ok(format!("{key} in ({})", values.join(","))),
+                ("NotIn", false) => Ok(format!("{key} notin ({})", values.join(","))),
+                ("Exists", true) => Ok(key.to_owned()),
+                ("DoesNotExist", true) => Ok(format!("!{key}")),
+                _ => Err(format!(
+                    "for {key}, the operator must be In or NotIn with values, or Exists or DoesNotExist with none"
+                )),
+            }
+        };
+        let labels = (selector.match_labels.iter().flatten())
+            .map(|(key, value)| term(key, "In", std::slice::from_ref(value)));
+        let expressions = (selector.match_expressions.iter().flatten()).map(|it| {
+            term(
+                &it.key,
+                &it.operator,
+                it.values.as_deref().unwrap_or_default(),
+            )
+        });
+        let terms: Vec<_> = labels.chain(expressions).collect::<Result<_, _>>()?;
+        terms.join(",").parse()
+    }
+
     pub fn selects_all(&self) -> bool {
         self.terms.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::node::Taint;
+use super::{max_nodes::MaxNodes, node::Taint};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SlotRequest {
@@ -14,7 +14,7 @@ pub enum SlotRequest {
 pub struct SlotClaim {
     pub node_uid: String,
     pub taint: Taint,
-    pub max_nodes: u32,
+    pub max_nodes: MaxNodes,
     pub cooldown: Duration,
     pub purpose: Purpose,
 }

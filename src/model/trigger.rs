@@ -31,6 +31,7 @@ pub enum Kind {
 
 impl Trigger {
     /// Raises on each line that holds `pattern` anywhere. The line is the message.
+    #[cfg(test)]
     pub fn raising(rule: &RuleId, pattern: &str) -> Result<Self, String> {
         Ok(Self::new(
             rule,
@@ -39,6 +40,7 @@ impl Trigger {
     }
 
     /// Says that every subject has recovered, on each line that holds `pattern` anywhere.
+    #[cfg(test)]
     pub fn clearing(rule: &RuleId, pattern: &str) -> Result<Self, String> {
         Ok(Self::new(
             rule,

@@ -29,6 +29,7 @@ pub fn assemble(settings: Settings, sources: Vec<(SourceId, Loaded)>) -> (Plan, 
         settings,
         ..Plan::default()
     };
+    plan.has_pending_source = plan.awaits_labels();
     let (mut fragments, mut refusals) = (Vec::new(), Vec::new());
     for (source, loaded) in sources {
         match loaded {

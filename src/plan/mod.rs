@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use self::assemble::{Loaded, SourceId, assemble};
 use crate::{
     config::{self, ConfigFile, Context, Text},
-    model::plan::{Fragment, Plan, Settings},
+    model::plan::{Fragment, NodeLabels, Plan, Settings},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,7 @@ pub struct Loader {
     /// Whether the file holds the chart's values, with the config among them.
     pub is_values: bool,
     pub has_gpu: bool,
+    pub labels: NodeLabels,
     /// With a hash of their files. With no config file they run alone.
     pub monitors: Option<(Fragment, u64)>,
 }
@@ -52,6 +53,21 @@ impl Loader {
         text: Option<&Result<Text, String>>,
         last_good: Option<&Text>,
     ) -> (Plan, Vec<Refusal>) {
+        self.load_sources(text, last_good, false)
+    }
+
+    /// For a config that has loaded before under other labels.
+    pub fn load_again(&self, text: &str) -> Result<Plan, Refusal> {
+        let (plan, refusals) = self.load_sources(Some(&Ok(text.into())), None, true);
+        refusals.into_iter().next().map_or(Ok(plan), Err)
+    }
+
+    fn load_sources(
+        &self,
+        text: Option<&Result<Text, String>>,
+        last_good: Option<&Text>,
+        is_known_good: bool,
+    ) -> (Plan, Vec<Refusal>) {
         let monitors = self.monitors.as_ref().map(|(fragment, _)| fragment);
         let mut sources =
             Vec::from_iter(monitors.map(|it| (SourceId::Monitors, Loaded::Ready(it.clone()))));
@@ -68,6 +84,8 @@ impl Loader {
         let context = Context {
             is_values: self.is_values,
             has_gpu: self.has_gpu,
+            labels: &self.labels,
+            is_known_good,
             monitors: monitors.unwrap_or(&no_monitors),
         };
         let parse = |text| {

@@ -37,7 +37,7 @@ use self::{
 pub use self::{
     mirrors::MirrorMemory,
     placement::Placement,
-    reasons::{fragment, rule_id},
+    reasons::{ROLLOUT_EVENTS, fragment, rule_id},
     slim::{Undecodable, decode},
     views::{SourceStats, StaticRow},
 };

@@ -16,6 +16,8 @@ pub const CHANGED: &str = "StaticPodChanged";
 pub const REMOVED: &str = "StaticPodRemoved";
 pub const ROLLED_OUT: &str = "StaticPodRolledOut";
 
+pub const ROLLOUT_EVENTS: [&str; 4] = [ADDED, CHANGED, REMOVED, ROLLED_OUT];
+
 pub fn rule_id(reason: &str) -> String {
     format!("{DETECTOR}/{reason}")
 }
@@ -94,7 +96,7 @@ pub fn fragment() -> Fragment {
         in_metrics: false,
         ..Rule::new(&rule_id(reason), DETECTOR, reason)
     };
-    let events = [ADDED, CHANGED, REMOVED, ROLLED_OUT].map(event);
+    let events = ROLLOUT_EVENTS.map(event);
     Fragment {
         rules: Problem::all().map(rule).chain(events).collect(),
         conditions: vec![STATIC_POD_PROBLEM.clone()],

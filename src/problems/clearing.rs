@@ -10,6 +10,7 @@ use crate::model::{
     condition::Status,
     event::Notice,
     node::{Node, annotation, list_value},
+    silence::SILENCED,
     time::Now,
 };
 
@@ -43,7 +44,8 @@ impl Cleared {
         }
         let own = node.own_types();
         let ended = (node.status.conditions.iter())
-            .filter(|condition| condition.status == Status::False && own.contains(&condition.kind));
+            .filter(|condition| condition.status == Status::False && own.contains(&condition.kind))
+            .filter(|condition| condition.reason != SILENCED);
         self.false_since = ended
             .filter_map(|it| Some((it.kind.clone(), it.last_transition_time?)))
             .collect();

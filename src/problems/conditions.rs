@@ -7,11 +7,13 @@ use jiff::Timestamp;
 use super::{
     ledger::{ActiveProblem, Ledger},
     rule_state::{RuleState, SourceHealth},
+    silences::Silences,
 };
 use crate::history::Recorder;
 use crate::model::{
     condition::{ALSO, Status, without_holders},
     rule::{ConditionSpec, Counting},
+    silence::SILENCED,
     text::{MAX_MESSAGE, one_line_of},
 };
 
@@ -39,6 +41,7 @@ pub fn read<'a>(
     spec: &'a ConditionSpec,
     rules: impl Iterator<Item = &'a RuleState> + Clone,
     ledger: &'a Ledger,
+    silences: &Silences,
     recorder: Option<&Recorder>,
 ) -> Reading<'a> {
     let problems = rules.clone().flat_map(|state| {
@@ -52,6 +55,8 @@ pub fn read<'a>(
     // Of those that one run has raised, the last shows.
     problems.reverse();
     problems.sort_by_key(|(_, problem)| Reverse(problem.order));
+    let (silenced, problems): (Vec<_>, Vec<_>) = (problems.into_iter())
+        .partition(|(state, problem)| silences.cover(&state.rule.reason, &problem.message));
     if let Some((state, problem)) = problems.first() {
         let is_npds = |state: &RuleState| matches!(state.rule.counting, Counting::OnChange { .. });
         let nth = recorder.map_or(1, |recorder| recorder.nth(&state.rule.reason));
@@ -89,6 +94,13 @@ pub fn read<'a>(
     let healths: Vec<_> = rules.clone().map(|state| &state.health).collect();
     if healths.contains(&&SourceHealth::Pending) || rules.into_iter().any(|it| it.is_under_review) {
         Reading::Pending
+    } else if let Some((_, problem)) = silenced.first() {
+        Reading::Known {
+            status: Status::False,
+            reason: SILENCED,
+            message: (&problem.message).into(),
+            since: None,
+        }
     } else if healths.contains(&&SourceHealth::Working) {
         Reading::Known {
             status: Status::False,

@@ -30,6 +30,9 @@ pub struct ActiveProblem {
     pub inherited: bool,
     /// A pod may have caused it, so it raises no condition and only keeps its event from repeating.
     pub unproven: bool,
+    /// Whether a silence covered it at the last step, so that the end of that silence is told.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub silenced: bool,
     /// Raised by a poll since the agent started. It does not show while that poll cannot look.
     #[serde(skip)]
     pub polled: bool,
@@ -58,6 +61,7 @@ impl ActiveProblem {
             recheck: None,
             inherited: false,
             unproven: false,
+            silenced: false,
             polled: false,
             line: None,
             replayed: false,
@@ -116,14 +120,14 @@ impl Ledger {
     }
 
     /// Opens a problem, or replaces the rule's active one with the same key.
-    pub fn raise(&mut self, rule: &RuleId, problem: ActiveProblem) {
+    pub fn raise(&mut self, rule: &RuleId, mut problem: ActiveProblem) {
         self.end(rule, EndCause::Superseded, |earlier| earlier.inherited);
         let active = self.active.entry(rule.clone()).or_default();
-        let is_repeat = active
+        let earlier = active
             .extract_if(.., |earlier| earlier.key == problem.key)
-            .count()
-            > 0;
-        let change = if is_repeat {
+            .last();
+        problem.silenced = earlier.as_ref().is_some_and(|it| it.silenced);
+        let change = if earlier.is_some() {
             Change::Repeated
         } else {
             Change::Opened
@@ -176,6 +180,32 @@ impl Ledger {
             (problem.line, problem.last_seen) = (line, last_seen);
             self.changes.push(Change::Repeated(problem.describe(rule)));
         }
+    }
+
+    /// Notes which problems a silence covers. Returns those that one has let go, which begin anew.
+    pub fn silence(&mut self, covers: impl Fn(&RuleId, &str) -> bool) -> Vec<Problem> {
+        let mut unsilenced = Vec::new();
+        for (rule, problems) in &mut self.active {
+            for problem in problems {
+                let is_silenced = covers(rule, &problem.message);
+                if std::mem::replace(&mut problem.silenced, is_silenced) == is_silenced {
+                    continue;
+                }
+                let told = Problem {
+                    time: None,
+                    position: None,
+                    ..problem.describe(rule)
+                };
+                if is_silenced {
+                    self.changes.push(Change::Repeated(told));
+                } else {
+                    let ended = Change::Ended(told.clone(), EndCause::Unsilenced);
+                    self.changes.extend([ended, Change::Opened(told.clone())]);
+                    unsilenced.push(told);
+                }
+            }
+        }
+        unsilenced
     }
 
     /// Tells the end of an incident that has had no active problem.

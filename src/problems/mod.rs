@@ -8,11 +8,13 @@ mod logged;
 mod outbox;
 mod polled;
 mod progress;
+mod promotion;
 mod recording;
 mod reports;
 mod rule_state;
 mod saved;
 mod saved_events;
+mod silences;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -35,7 +37,9 @@ use self::{
     ledger::Ledger,
     outbox::Outbox,
     progress::LogProgress,
+    promotion::Promoter,
     rule_state::{RuleState, SourceHealth},
+    silences::Silences,
     tally::Tally,
 };
 use crate::model::{
@@ -44,6 +48,7 @@ use crate::model::{
     excerpt::Excerpt,
     plan::{Plan, Probe, Task},
     rule::{ConditionSpec, Rule, RuleId},
+    silence::SILENCED,
     text::one_line,
     time::{Boot, Now},
 };
@@ -61,6 +66,8 @@ pub struct Problems {
     /// By condition type: its place in `specs`, and its rules.
     by_kind: BTreeMap<String, (usize, Vec<RuleId>)>,
     rules: BTreeMap<RuleId, RuleState>,
+    promoters: Vec<Promoter>,
+    pub silences: Silences,
     ledger: Ledger,
     pub logs: BTreeMap<Arc<str>, LogProgress>,
     shown: BTreeMap<String, Condition>,
@@ -106,6 +113,8 @@ impl Problems {
             specs: Vec::new(),
             by_kind: BTreeMap::new(),
             rules: BTreeMap::new(),
+            promoters: Vec::new(),
+            silences: Silences::default(),
             ledger: Ledger::default(),
             logs: BTreeMap::new(),
             shown: BTreeMap::new(),
@@ -180,6 +189,10 @@ impl Problems {
         self.tally
             .by_reason
             .retain(|reason, _| reasons.contains(reason));
+        self.tally
+            .silenced
+            .retain(|reason, _| reasons.contains(reason));
+        self.promoters = promotion::promoters(&plan.rules);
         self.take_logs(plan);
         self.shown.retain(|kind, _| self.by_kind.contains_key(kind));
         self.specs.clone_from(&plan.conditions);
@@ -225,13 +238,18 @@ impl Problems {
 
     /// Hands the ledger's changes to the events, the metrics, the history and the log, and returns them.
     pub fn publish(&mut self, now: Now) -> Vec<Change> {
-        let changes = self.ledger.take_changes();
+        self.follow_silences(now);
+        let mut changes = self.ledger.take_changes();
+        self.mark_silenced(&mut changes);
+        self.promote(&mut changes, now);
+        changes.extend(self.ledger.take_changes());
         for change in &changes {
             match change {
                 Change::Reported(report) => {
                     self.tally.count(report, now.uptime);
-                    self.outbox
-                        .push(report.event.clone(), report.blame.clone(), now.uptime);
+                    if !report.is_silenced {
+                        (self.outbox).push(report.event.clone(), report.blame.clone(), now.uptime);
+                    }
                 }
                 // A poll that finds the same again has nothing to save.
                 Change::Repeated(_) => continue,
@@ -251,6 +269,7 @@ impl Problems {
             .first_results_due
             .take_if(|until| *until <= now.uptime)
             .is_some();
+        changed |= self.silences.expire(now);
         for (id, state) in self
             .rules
             .iter_mut()
@@ -284,6 +303,7 @@ impl Problems {
         });
         expiries
             .chain(self.first_results_due)
+            .chain(self.silences.next_end)
             .chain(self.outbox.next_deadline())
             .chain(self.recorder.as_ref().and_then(Recorder::next_deadline))
             .min()
@@ -307,6 +327,7 @@ impl Problems {
                     &self.specs[*at],
                     self.rules_on(kind),
                     &self.ledger,
+                    &self.silences,
                     recorder,
                 )
             })
@@ -331,6 +352,7 @@ impl Problems {
             status,
             transition: match &before {
                 Some(before) if before.status == status => before.transition,
+                Some(before) if before.reason == SILENCED => now.wall,
                 _ => since.unwrap_or(now.wall),
             },
             reason: reason.to_owned(),
@@ -451,7 +473,9 @@ impl Problems {
             .ledger
             .all()
             .filter_map(|(rule, _)| self.rules.get(rule));
-        states.any(|state| self.logs.contains_key(&state.rule.detector))
+        states.any(|state| {
+            state.rule.promotion.is_some() || self.logs.contains_key(&state.rule.detector)
+        })
     }
 
     /// What must be polled for the problems that logs have shown.

@@ -184,6 +184,14 @@ impl Outbox {
         }
     }
 
+    /// Takes back the events that should never have been given.
+    pub fn withdraw(&mut self, is_unwanted: impl Fn(&Event) -> bool) {
+        self.queue.retain(|event| !is_unwanted(event));
+        for lane in self.lanes.values_mut() {
+            lane.folded.take_if(|event| is_unwanted(event));
+        }
+    }
+
     pub fn next(&self) -> Option<&Event> {
         self.queue.front()
     }

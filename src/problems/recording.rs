@@ -1,12 +1,12 @@
 //! Tells the history's recorder of the ledger's changes, and reports what the history has worked out.
 
-use super::{Problems, rule_state::SourceHealth};
+use super::{Problems, rule_state::SourceHealth, silences::Silences};
 use crate::{
     history::{self, Account, Recorder, Sighting},
     model::{
         change::{Cause, Change, EndCause, Problem, Report},
         event::{Blame, Event, Incident},
-        finding::Origin,
+        finding::{Attribution, Origin},
         rule::Rule,
         text::{fingerprint, one_line},
         time::Now,
@@ -22,12 +22,22 @@ fn key(rule: &Rule, subject: &str) -> u64 {
     ])
 }
 
-fn of_problem<'a>(problem: &'a Problem, rule: &'a Rule, now: Now) -> Sighting<'a> {
+fn of_problem<'a>(
+    problem: &'a Problem,
+    rule: &'a Rule,
+    silences: &Silences,
+    now: Now,
+) -> Sighting<'a> {
+    let is_silenced = silences.cover(&rule.reason, &problem.message);
     Sighting {
+        is_silenced,
         key: key(rule, &problem.subject),
         reason: &rule.reason,
         message: &problem.message,
-        condition: rule.condition.as_deref().filter(|_| problem.is_proven),
+        condition: rule
+            .condition
+            .as_deref()
+            .filter(|_| problem.is_proven && !is_silenced),
         time: problem.time.unwrap_or(now.wall),
         position: problem.position.map(|position| (&rule.detector, position)),
         ..Sighting::default()
@@ -42,13 +52,16 @@ fn of_report<'a>(report: &'a Report, rule: &'a Rule) -> Option<Sighting<'a>> {
     );
     let workload = (blame.workload.as_ref()).map(|(namespace, name)| [&**namespace, name]);
     let pod = blame.pod_uid.as_deref().map(|uid| ["", uid]);
-    let process =
-        (cause.origin == Origin::Workload).then(|| ["/", blame.process.as_deref().unwrap_or("")]);
+    let process = (cause.attribution.origin == Origin::Workload)
+        .then(|| ["/", blame.process.as_deref().unwrap_or("")]);
     Some(Sighting {
         key: key(rule, &cause.subject),
         reason: &incident.reason,
         message: &incident.message,
-        condition: incident.condition.as_deref(),
+        // A condition that promotion gives has an entry of its own.
+        condition: (incident.condition.as_deref())
+            .filter(|it| !report.is_silenced && rule.condition.as_deref() == Some(it)),
+        is_silenced: report.is_silenced,
         time: cause.span.map_or(report.event.last, |(began, _)| began),
         ended: cause.span.map(|(_, ended)| ended),
         position: cause.position.map(|position| (&rule.detector, position)),
@@ -63,7 +76,10 @@ impl Problems {
     pub fn start_recording(&mut self, mut recorder: Recorder, now: Now) {
         for (id, problem) in self.ledger.all() {
             if let Some(state) = self.rules.get(id) {
-                recorder.opened(&of_problem(&problem.describe(id), &state.rule, now), now);
+                recorder.opened(
+                    &of_problem(&problem.describe(id), &state.rule, &self.silences, now),
+                    now,
+                );
             }
         }
         recorder.end_earlier_boots();
@@ -95,9 +111,11 @@ impl Problems {
             };
             let nth = recorder.nth(&rule.reason);
             match change {
-                Change::Opened(problem) => recorder.opened(&of_problem(problem, rule, now), now),
+                Change::Opened(problem) => {
+                    recorder.opened(&of_problem(problem, rule, &self.silences, now), now);
+                }
                 Change::Repeated(problem) => {
-                    recorder.repeated(&of_problem(problem, rule, now), now);
+                    recorder.repeated(&of_problem(problem, rule, &self.silences, now), now);
                 }
                 Change::Ended(problem, cause) => recorder.ended(
                     key(rule, &problem.subject),
@@ -161,10 +179,12 @@ impl Problems {
             },
             blame: Blame::default(),
             in_metrics: true,
+            is_silenced: false,
             cause: Some(Cause {
                 rule: rule.id.clone(),
                 subject: String::new(),
-                origin: Origin::Node,
+                attribution: Attribution::NODE_EVENT,
+                is_fault: true,
                 position: None,
                 span: Some(account.span),
                 evidence: account.evidence,

@@ -12,7 +12,7 @@ use crate::{
         change::{Cause, Report},
         condition::{Condition, HELD_BY, Status},
         event::{Blame, Event, EventPod, Incident, Notice},
-        finding::{ContainerRef, Finding, Holder},
+        finding::{ContainerRef, Finding, Holder, Verdict},
         record::{Cursor, LogPosition},
         rule::{CHECK_ID, COMPONENT, Counting, KERNEL_ID, Rule},
         text::{MAX_MESSAGE, fingerprint, one_line},
@@ -247,10 +247,12 @@ impl Problems {
             blame,
             incident,
             in_metrics: rule.in_metrics,
+            is_silenced: false,
             cause: Some(Cause {
                 rule: rule.id.clone(),
                 subject: subject.key.clone(),
-                origin: finding.attribution.origin,
+                attribution: finding.attribution,
+                is_fault: finding.verdict == Verdict::Raised,
                 position: cause.position,
                 span: None,
                 evidence: Vec::new(),
@@ -282,6 +284,7 @@ impl Problems {
             blame: Blame::default(),
             incident: None,
             in_metrics: false,
+            is_silenced: false,
             cause: None,
         });
     }

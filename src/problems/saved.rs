@@ -30,7 +30,8 @@ use crate::{
         node::{Node, NodeCondition, annotation},
         plan::Plan,
         record::Cursor,
-        time::Now,
+        silence::{NodeMarks, SILENCED},
+        time::{Boot, Now},
     },
     pods::MirrorMemory,
 };
@@ -73,6 +74,8 @@ pub struct Saved {
     pub seen: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready: Option<SeenReady>,
+    #[serde(default, skip_serializing_if = "NodeMarks::is_empty")]
+    pub marks: NodeMarks,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +101,11 @@ impl Saved {
     /// The boot in which this node has saved it.
     pub fn boot_on(&self, node_name: &str) -> Option<&str> {
         (self.node == node_name).then_some(&self.boot_id)
+    }
+
+    /// They outlast a reboot.
+    pub fn marks_on(&self, node_name: &str, boot: &Boot) -> Option<&NodeMarks> {
+        (self.node == node_name && !self.machine.differs_from(boot.machine)).then_some(&self.marks)
     }
 
     /// Adds what `other` has under names that this lacks.
@@ -191,6 +199,7 @@ impl Problems {
             mirrors: MirrorMemory::default(),
             seen: BTreeSet::new(),
             ready: None,
+            marks: NodeMarks::default(),
         };
         if let Some(dormant) = &self.dormant {
             saved.fill_from(dormant.clone());
@@ -258,6 +267,9 @@ impl Problems {
                 }
                 self.ledger.restore(&state.rule.id, rule.problems);
             } else if !state.rule.clear_on_reboot {
+                if state.rule.promotion.is_some() {
+                    state.matches.insert(String::new(), rule.matches);
+                }
                 let carried = |problem| ActiveProblem {
                     last_seen: now.uptime,
                     recheck: None,
@@ -336,7 +348,8 @@ impl Problems {
             {
                 continue;
             }
-            if ours && theirs.status == Status::False && self.restored.contains_key(&theirs.kind) {
+            let has_ended = theirs.status == Status::False && theirs.reason != SILENCED;
+            if ours && has_ended && self.restored.contains_key(&theirs.kind) {
                 self.end_raised_before(&theirs.kind, transition);
             }
             let inherited = theirs.status == Status::True && self.inherit(theirs, this_boot, now);

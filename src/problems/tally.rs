@@ -16,6 +16,7 @@ pub struct Tally {
     pub recent: VecDeque<Incident>,
 
     pub by_reason: BTreeMap<String, u64>,
+    pub silenced: BTreeMap<String, u64>,
     /// The sums of `by_workload` by reason, which no expiry lowers.
     pub of_workloads: BTreeMap<String, u64>,
     /// By reason, namespace and workload: the count, and the uptime of the last one.
@@ -27,6 +28,10 @@ impl Tally {
         let Some(incident) = &report.incident else {
             return;
         };
+        if report.is_silenced {
+            *self.silenced.entry(incident.reason.clone()).or_default() += 1;
+            return;
+        }
         if let Some(count) =
             (self.by_reason.get_mut(&incident.reason)).filter(|_| report.in_metrics)
         {

@@ -64,7 +64,8 @@ impl Problems {
         for state in self.rules.values().filter(|state| state.rule.in_metrics) {
             let rule = &state.rule;
             if rule.condition.is_some() || !self.logs.contains_key(&rule.detector) {
-                *active.entry(&*rule.reason).or_default() |= !self.ledger.of(&rule.id).is_empty();
+                let mut problems = self.ledger.of(&rule.id).iter();
+                *active.entry(&*rule.reason).or_default() |= problems.any(|it| !it.silenced);
             }
         }
         active

@@ -2,7 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{model::text::one_line, pods::SourceStats, state::State};
+use crate::{
+    model::{
+        silence::{Silence, SilenceView},
+        text::one_line,
+    },
+    pods::SourceStats,
+    state::State,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,6 +22,10 @@ pub struct AgentView {
     /// What the kubelet ignores in the manifests.
     #[serde(default)]
     pub manifest_warnings: Vec<String>,
+    #[serde(default)]
+    pub pools: Vec<String>,
+    #[serde(default)]
+    pub silences: Vec<SilenceView>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,6 +70,14 @@ impl AgentView {
                 .collect(),
             pod_sources: state.pods.stats().into_iter().map(source).collect(),
             manifest_warnings: state.pods.warnings(),
+            pools: state.plan.settings.laid_pools.clone().unwrap_or_default(),
+            silences: state
+                .problems
+                .silences
+                .live
+                .iter()
+                .map(Silence::view)
+                .collect(),
         }
     }
 }

@@ -25,6 +25,7 @@ use crate::{
 pub struct Surroundings<'a> {
     pub api: Option<&'a Api>,
     pub has_all_ports: bool,
+    pub is_shadow: bool,
     pub history: &'a Arc<history::Store>,
     pub pod_record: &'a Arc<history::pods::Record>,
     pub samples: &'a [watch::Receiver<Vec<Family>>],
@@ -39,6 +40,7 @@ pub fn render(state: &State, surroundings: &Surroundings, is_privileged: bool, n
         is_privileged || state.plan.settings.workload_names,
         now,
     );
+    policy(&mut scrape, state);
     detectors(&mut scrape, state);
     pods(&mut scrape, state);
     gates(&mut scrape, state, now);
@@ -125,6 +127,40 @@ fn workloads(scrape: &mut Scrape, state: &State, with_names: bool, now: Now) {
         for (reason, count) in &tally.of_workloads {
             scrape.add(&[("reason", reason)], *count as f64);
         }
+    }
+}
+
+fn policy(scrape: &mut Scrape, state: &State) {
+    scrape.counter(
+        "nodevigil_problems_silenced_total",
+        "Incidents that a silence has kept from giving an event.",
+    );
+    for (reason, count) in &state.problems.tally.silenced {
+        scrape.add(&[("reason", reason)], *count as f64);
+    }
+    scrape.gauge(
+        "nodevigil_silence_end_timestamp_seconds",
+        "When the first of a reason's live silences ends.",
+    );
+    let mut ends = BTreeMap::new();
+    for silence in &state.problems.silences.live {
+        let end = ends
+            .entry((&silence.reason, silence.source))
+            .or_insert(silence.until);
+        *end = silence.until.min(*end);
+    }
+    for ((reason, source), end) in ends {
+        scrape.add(
+            &[("reason", reason), ("source", source.name())],
+            end.as_second() as f64,
+        );
+    }
+    scrape.gauge(
+        "nodevigil_pool_info",
+        "The pools that the Node's labels have chosen.",
+    );
+    for pool in state.plan.settings.laid_pools.iter().flatten() {
+        scrape.add(&[("pool", pool)], 1.0);
     }
 }
 
@@ -229,6 +265,13 @@ fn gates(scrape: &mut Scrape, state: &State, now: Now) {
         scrape.add(&[("gate", &gate.name)], gate.timed_out.into());
     }
     scrape.gauge(
+        "nodevigil_gate_out_of_slots",
+        "Whether a gate would add its taint, and maxNodes is reached.",
+    );
+    for gate in &gates {
+        scrape.add(&[("gate", &gate.name)], gate.is_out_of_slots().into());
+    }
+    scrape.gauge(
         "nodevigil_gate_requirement_met",
         "Whether a gate's requirement is known to be met.",
     );
@@ -276,6 +319,21 @@ fn agent(scrape: &mut Scrape, state: &State, surroundings: &Surroundings) {
     );
     scrape.add(&[("result", "failure")], state.reloads.failed as f64);
     scrape.add(&[("result", "success")], state.reloads.succeeded as f64);
+    scrape.gauge(
+        "nodevigil_config_valid",
+        "0 while the config on disk is refused.",
+    );
+    scrape.add(&[], state.reloads.error.is_none().into());
+    scrape.gauge(
+        "nodevigil_boot_time_seconds",
+        "When the node booted, as a Unix time.",
+    );
+    scrape.add(&[], state.boot.began.as_second() as f64);
+    scrape.gauge(
+        "nodevigil_shadow",
+        "1 if the agent writes nothing to the cluster.",
+    );
+    scrape.add(&[], surroundings.is_shadow.into());
     scrape.gauge("nodevigil_config_info", "The hash of the config in use.");
     scrape.add(
         &[("hash", &format!("{:016x}", state.plan.settings.config_hash))],

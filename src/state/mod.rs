@@ -1,6 +1,7 @@
 //! All that the agent knows, moved on by one input at a time. No I/O, no await.
 
 mod hindsight;
+mod policy;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -11,7 +12,7 @@ use std::{
 use self::hindsight::Hindsight;
 pub use self::hindsight::NewBoot;
 use crate::{
-    gates::{Facts, Gates},
+    gates::{Facts, Gates, ReadinessRules, is_gate_condition},
     model::{
         budget::Budget,
         change::Change,
@@ -19,11 +20,14 @@ use crate::{
         event::Notice,
         finding::Finding,
         input::{Input, LogBatch, Poll},
-        node::{CsiDriver, Desired, DesiredConditions, Node, annotation, without_alias},
+        node::{
+            ALIAS_PREFIX, CsiDriver, Desired, DesiredConditions, Node, annotation, without_alias,
+        },
         plan::{Plan, Probe},
         pod::PodInput,
         record::Arrival,
         rule::RuleId,
+        silence::NodeMarks,
         time::{Boot, Now},
     },
     pods::{self, MirrorMemory, Pods},
@@ -54,9 +58,11 @@ pub struct State {
     pub problems: Problems,
     pub gates: Gates,
     pub reloads: Reloads,
-    boot: Boot,
+    pub boot: Boot,
     hindsight: Hindsight,
     node: NodeCache,
+    marks: NodeMarks,
+    readiness_rules: ReadinessRules,
     drivers: Option<Vec<CsiDriver>>,
     start: Option<Start>,
     has_adopted: bool,
@@ -134,7 +140,12 @@ impl State {
         let of_this_node =
             |saved: &Saved| Some((saved.boot_on(&node_name)?.to_owned(), saved.ready.clone()));
         let (saved_boot_id, ready) = saved.as_ref().and_then(of_this_node).unzip();
+        let marks = saved
+            .as_ref()
+            .and_then(|it| it.marks_on(&node_name, &boot).cloned());
         let mut state = Self {
+            marks: marks.filter(|_| reads_cluster).unwrap_or_default(),
+            readiness_rules: ReadinessRules::default(),
             hindsight: Hindsight::new(saved_boot_id, ready.flatten(), now),
             pods: Pods::new(&node_name, saved_mirrors.clone()),
             saved_mirrors,
@@ -159,7 +170,8 @@ impl State {
             plan,
         };
         state.pods.configure(&state.plan.settings.pods, now);
-        state.gates.configure(&state.plan.gates);
+        state.configure_gates(now);
+        state.choose_silences(now);
         state.configure_hindsight();
         state.step(Input::Tick, now);
         state
@@ -198,7 +210,9 @@ impl State {
             self.problems.take_poll(&findings, &self.pods, now);
         }
         for notice in self.pods.take_notices() {
-            if self.problems.has_rule(&pods::rule_id(notice.reason)) {
+            if self.problems.has_rule(&pods::rule_id(notice.reason))
+                && !self.problems.is_silenced(notice.reason, &notice.message)
+            {
                 self.problems.notify(&notice, now);
             }
         }
@@ -249,6 +263,11 @@ impl State {
             Input::Node(node) => {
                 self.observe_readiness(node.as_deref(), now);
                 self.node = node.map_or(NodeCache::Missing, NodeCache::Fresh);
+                self.follow_marks(now);
+            }
+            Input::ReadinessRules(rules) => {
+                self.readiness_rules.take(rules);
+                self.configure_gates(now);
             }
             Input::LastBoot(found) => self.take_last_boot(&found, now),
             Input::NodeLost => {
@@ -304,27 +323,11 @@ impl State {
                 tracing::info!("reloaded the config");
                 self.reloads.succeeded += 1;
                 (self.reloads.error, self.reloads.never_loaded) = (None, false);
-                // The config's own conditions are still to be taken over from the Node.
-                if self.plan.has_pending_source {
-                    self.has_adopted = false;
-                    self.start.get_or_insert_with(|| Start::new(false, now));
-                }
-                self.problems.configure(&plan, now);
-                self.pods.configure(&plan.settings.pods, now);
-                // The pods so far may be from a cache that lags. The watch starts again for the gates.
-                if plan.gates_need_pods() && !self.plan.gates_need_pods() {
-                    self.pods.step(PodInput::ApiLost, now);
-                }
-                self.gates.configure(&plan.gates);
-                if !plan.needs_csi_node() {
-                    self.drivers = None;
-                }
-                self.plan = plan;
-                self.configure_hindsight();
+                self.take_plan(plan, now);
             }
             Err(error) => {
                 let mistakes = error.replace('\n', "; ");
-                let stand_in = if self.plan.has_pending_source {
+                let stand_in = if self.plan.has_pending_source && !self.plan.awaits_labels() {
                     "only the built-in detectors run, and no gate acts"
                 } else {
                     "the last good config stays in use"
@@ -341,6 +344,32 @@ impl State {
         }
     }
 
+    fn take_plan(&mut self, plan: Arc<Plan>, now: Now) {
+        // The config's own conditions are still to be taken over from the Node.
+        if self.plan.has_pending_source {
+            self.has_adopted = false;
+            self.start.get_or_insert_with(|| Start::new(false, now));
+        }
+        self.problems.configure(&plan, now);
+        self.pods.configure(&plan.settings.pods, now);
+        // The pods so far may be from a cache that lags. The watch starts again for the gates.
+        if plan.gates_need_pods() && !self.plan.gates_need_pods() {
+            self.pods.step(PodInput::ApiLost, now);
+        }
+        if !plan.needs_csi_node() {
+            self.drivers = None;
+        }
+        self.plan = plan;
+        self.configure_gates(now);
+        self.configure_hindsight();
+        self.follow_marks(now);
+        self.choose_silences(now);
+    }
+
+    fn awaits_node(&self) -> bool {
+        matches!(self.node, NodeCache::Awaited)
+    }
+
     fn finish_starting(&mut self, now: Now) {
         let Some(start) = &self.start else { return };
         let out_of_time = now.uptime >= start.until || self.phase != Phase::Running;
@@ -348,7 +377,7 @@ impl State {
         if out_of_time || !awaits_pods || start.deferred.len() >= MAX_DEFERRED {
             self.take_deferred(now);
         }
-        let awaits_api = awaits_pods || matches!(self.node, NodeCache::Awaited);
+        let awaits_api = awaits_pods || self.awaits_node();
         if out_of_time || (!awaits_api && self.problems.has_read_backlogs()) {
             self.start = None;
         }
@@ -370,7 +399,7 @@ impl State {
             for rule in std::mem::take(&mut self.without_kubelet).keys() {
                 self.problems.await_result(rule, now);
             }
-        } else if !matches!(self.node, NodeCache::Awaited) {
+        } else if !self.awaits_node() {
             for (finding, is_taken) in self.without_kubelet.values_mut() {
                 if !std::mem::replace(is_taken, true) {
                     (self.problems).take_poll(std::slice::from_ref(finding), &self.pods, now);
@@ -386,7 +415,7 @@ impl State {
             .and_then(|node| node.condition("Ready"))
             .map(|ready| ready.status == Status::True);
         let checked = self.problems.condition_of(KUBELET_RULE);
-        match checked.and_then(|kind| self.problems.status(kind)) {
+        match checked.and_then(|kind| self.problems.status_unless_silenced(kind)) {
             Some(status) => Some(status == Status::False),
             None => ready,
         }
@@ -456,6 +485,11 @@ impl State {
         for notice in self.gates.step(facts, &self.boot, now) {
             self.problems.notify(&notice, now);
         }
+        if let NodeCache::Fresh(node) = &self.node
+            && self.readiness_rules.forget_cleaned_up(node)
+        {
+            self.configure_gates(now);
+        }
     }
 
     /// The uptime at which to step again if no input comes.
@@ -487,6 +521,16 @@ impl State {
                 !self.plan.has_condition(kind) && !self.plan.has_condition(without_alias(kind))
             });
         let of_the_config: Vec<_> = of_the_config.collect();
+        let of_rules = self.node().filter(|_| self.gates.awaits_rules).map(|node| {
+            let is_unknown_gates = |kind: &String| {
+                node.condition(kind).is_some_and(is_gate_condition)
+                    && self.gates.conditions().all(|known| known.kind != *kind)
+            };
+            node.own_types()
+                .into_iter()
+                .filter(is_unknown_gates)
+                .collect()
+        });
         Desired {
             based_on: self
                 .node()
@@ -497,15 +541,41 @@ impl State {
                 gates: self.gates.conditions().cloned().collect(),
                 of_monitors: self.problems.of_monitors(),
                 keeps_boot_id: !of_the_config.is_empty(),
-                undecided: [self.problems.undecided(), of_the_config].concat(),
+                undecided: [
+                    self.problems.undecided(),
+                    of_the_config,
+                    of_rules.unwrap_or_default(),
+                ]
+                .concat(),
                 cleared_lines: self.problems.cleared.annotation(),
                 cleared: self.cleared.is_some(),
             }),
             taints: self.gates.change.clone(),
-            gate_taints: (self.has_adopted && !is_pending).then(|| self.gates.taint_keys()),
-            awaits_operator: self.problems.has_logged_problem() || !self.plan.gates.is_empty(),
+            gate_taints: (self.has_adopted && !is_pending)
+                .then(|| self.gates.taint_keys(self.node().map(|it| &**it))),
+            awaits_operator: self.problems.has_logged_problem()
+                || !self.gates.is_empty()
+                || self.plan.needs_labels(),
+            is_resting: self.is_resting(),
             flush: self.phase != Phase::Running,
         }
+    }
+
+    /// Whether the API server is out of reach, and this node has nothing to tell it and no gate at work.
+    fn is_resting(&self) -> bool {
+        let NodeCache::Stale(node) = &self.node else {
+            return false;
+        };
+        let is_shown = |own: &Condition| {
+            let alias = || node.condition(&format!("{ALIAS_PREFIX}{}", own.kind));
+            let shown = alias().or_else(|| node.condition(&own.kind));
+            (own.status == Status::True) == shown.is_some_and(|it| it.status == Status::True)
+        };
+        self.phase == Phase::Running
+            && self.has_adopted
+            && self.problems.outbox.next().is_none()
+            && self.problems.conditions().all(is_shown)
+            && self.gates.are_all_at_rest()
     }
 
     pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
@@ -535,6 +605,7 @@ impl State {
         saved.mirrors.clone_from(&self.saved_mirrors);
         saved.seen.clone_from(&self.seen_this_boot);
         saved.ready = self.hindsight.seen_ready();
+        saved.marks.clone_from(&self.marks);
         Some(saved)
     }
 

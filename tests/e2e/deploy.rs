@@ -339,8 +339,10 @@ fn a_base_url_makes_each_runbook_a_link() {
     let values =
         json!({"prometheusRule": {"enabled": true, "runbookBaseUrl": "https://git.example/n/"}});
     let rendered = helm_template(&values).success();
-    let links = rendered.matches("runbook_url: https://git.example/n/docs/operating.md#");
+    let links = rendered.matches("runbook_url: https://git.example/n/docs/alerts.md#nodevigil");
     assert_eq!(links.count(), rendered.matches("- alert: ").count());
+    let plain = helm_template(&json!({"prometheusRule": {"enabled": true}})).success();
+    assert!(!plain.contains("runbook_url"));
 }
 
 #[test]
@@ -429,24 +431,32 @@ fn the_chart_ships_the_dashboards_and_the_alerts_unchanged() {
 }
 
 #[test]
-fn every_alert_has_a_unit_test_and_a_link_of_its_own() {
+fn every_alert_has_a_unit_test_a_runbook_and_the_command_to_run() {
     let (alerts, tests) = (
         monitoring_file("alerts.yaml"),
         monitoring_file("alerts.test.yaml"),
     );
-    let runbook = fs::read_to_string(repo("docs/operating.md")).unwrap();
+    let runbook = fs::read_to_string(repo("docs/alerts.md")).unwrap();
     let rules: Vec<_> = alerts.split("- alert: ").skip(1).collect();
     assert!(!rules.is_empty());
     for rule in rules {
         let name = rule.lines().next().unwrap();
-        let link = format!("docs/operating.md#{}\n", name.to_lowercase());
-        assert!(rule.contains(&link), "{name} lacks {link}");
+        let words: Vec<_> = rule
+            .split("description: ")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .collect();
         assert!(
-            runbook.contains(&format!("\n### {name}\n")),
+            words.join(" ").contains("`nodevigil why "),
+            "{name} lacks the command"
+        );
+        assert!(
+            runbook.contains(&format!("\n## {name}\n")),
             "the link of {name} leads nowhere"
         );
         assert!(
-            tests.contains(&format!("alertname: {name}\n")),
+            tests.contains(&format!("alertname=\"{name}\"")),
             "{name} has no test"
         );
     }

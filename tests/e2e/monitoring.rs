@@ -14,6 +14,9 @@ logs:
   file: /etc/kubernetes
   rules:
   - {reason: PoolEmpty, condition: AddressPoolEmpty, pattern: pool empty}
+pods: {url: 'http://127.0.0.1:1/'}
+silences: [{reason: SynFlood, until: 2099-01-01}]
+pools: [{name: all, nodeSelector: kubernetes.io/os}]
 ";
 
 /// Makes a pod like the DaemonSet's, with the address of this agent.
@@ -42,7 +45,14 @@ fn every_panel_has_data_for_a_node_in_trouble() {
     let node = Node::new();
     node.taint("nodevigil.io/not-ready");
     let pod = node.pod("web").deployment("web").create();
-    let agent = Agent::new(&node, &[NETWORK_GATE, CONFIG].concat()).started();
+    let mut agent = Agent::new(&node, &[NETWORK_GATE, CONFIG].concat()).started();
+    wait_until("the boot to be on record", || {
+        agent.file("state/state.json").exists()
+    });
+    agent.stop();
+    agent.host.new_boot_id();
+    agent.host.write("/proc/uptime", "1.00 0.00\n");
+    agent.start();
     publish(&node, &agent);
 
     let (folder, port) = (temp_dir(), Port::reserve());
@@ -68,6 +78,11 @@ fn every_panel_has_data_for_a_node_in_trouble() {
 
     agent.kmsg.play_oom_kill_in(&pod);
     agent.hang_containerd();
+    for controller in 1..=3 {
+        agent.kmsg.log(format!(
+            "nvme nvme{controller}: I/O 1 QID 1 timeout, aborting"
+        ));
+    }
     for dashboard in ["dashboards/fleet.json", "dashboards/node.json"] {
         let dashboard = (fs::read_to_string(repo(dashboard)).unwrap())
             .replace("$node", &node.name)
@@ -80,6 +95,27 @@ fn every_panel_has_data_for_a_node_in_trouble() {
             wait_until(expression, || !query(&port, expression).is_empty());
         }
     }
+
+    let hit = items(
+        &serde_json::from_str::<Value>(&fs::read_to_string(repo("dashboards/fleet.json")).unwrap())
+            .unwrap()["panels"],
+    )
+    .into_iter()
+    .find(|panel| text(&panel["title"]).starts_with("Workloads hit"));
+    let hit = text(&hit.unwrap()["targets"][0]["expr"]).replace("$__range", "1h");
+    agent.restart();
+    let counter = format!(
+        r#"nodevigil_workload_problems_total{{node="{}"}}"#,
+        node.name
+    );
+    wait_until("the workload's series to end", || {
+        query(&port, &counter).is_empty()
+    });
+    assert_eq!(query(&port, &hit)[0]["value"][1], "1");
+    agent.kmsg.log_oom_kill(7, pod.uid());
+    wait_until("the workload's series to be back", || {
+        !query(&port, &counter).is_empty()
+    });
 
     // The alerts' own tests use made-up series, and a panel that ends in `or vector(0)` has data
     // whatever it asks for. So neither would notice a misspelt metric.

@@ -203,17 +203,19 @@ fn a_restart_is_no_churn_and_a_follower_misses_nothing_over_it() {
             Some(entries.collect::<Vec<_>>()).filter(|all| all.len() >= count)
         })
     };
-    followed(2);
-    stays.set_ready(true);
+    // With the agent's own pod.
     followed(3);
+    stays.set_ready(true);
+    followed(4);
 
     assert!(agent.stop().success());
     goes.remove();
     node.pod("comes").create();
     agent.start();
-    let all = followed(5);
+    let all = followed(6);
     let brief = |it: &Value| json!([it["op"], it["initial"]]);
     let expected = json!([
+        ["ADD", true],
         ["ADD", true],
         ["ADD", true],
         ["RECONCILE", false],
@@ -223,15 +225,15 @@ fn a_restart_is_no_churn_and_a_follower_misses_nothing_over_it() {
     assert_eq!(
         (
             all.iter().map(brief).collect::<Value>(),
-            &all[3]["workload"]
+            &all[4]["workload"]
         ),
         (expected, &json!("PyTorchJob/train"))
     );
     assert_eq!(agent.metric(added), Some(1.0));
-    let last = all[4]["seq"].as_u64().unwrap();
+    let last = all[5]["seq"].as_u64().unwrap();
     assert_eq!(
         items(&agent.get(&format!("/pods/changes?after={}", last - 2))),
-        all[3..]
+        all[4..]
     );
     for (query, status) in [
         (format!("after={}", last + 1), 410),

@@ -87,6 +87,12 @@ metadata:
 {{- toYaml $config }}
 {{- end }}
 
+{{/* Not empty if the config makes gates of NodeReadinessRules. */}}
+{{- define "nodevigil.followsReadinessRules" -}}
+{{- $rules := (.Values.config | default dict).nodeReadinessRules | default dict }}
+{{- if eq (toString $rules.enabled) "true" }}true{{ end }}
+{{- end }}
+
 {{/* `affinity`, kept to the nodes that can run the agent. Pods that stay Pending would use up maxUnavailable. */}}
 {{- define "nodevigil.affinity" -}}
 {{- $affinity := deepCopy (.Values.affinity | default dict) }}

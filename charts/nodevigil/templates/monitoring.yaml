@@ -23,11 +23,13 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "nodevigil.metadata" (dict "root" . "labels" .Values.prometheusRule.labels) }}
 spec:
-  {{- $rules := .Files.Get "dashboards/alerts.yaml" }}
-  {{- with .Values.prometheusRule.runbookBaseUrl }}
-  {{- $rules = replace "runbook_url: " (printf "runbook_url: %s/" (trimSuffix "/" .)) $rules }}
+  {{- $rules := .Files.Get "dashboards/alerts.yaml" | fromYaml }}
+  {{- with $base := .Values.prometheusRule.runbookBaseUrl }}
+  {{- range (first $rules.groups).rules }}
+  {{- $_ := set .annotations "runbook_url" (printf "%s/docs/alerts.md#%s" (trimSuffix "/" $base) (lower .alert)) }}
   {{- end }}
-  {{- $rules | nindent 2 }}
+  {{- end }}
+  {{- toYaml $rules | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboards.enabled }}
 ---

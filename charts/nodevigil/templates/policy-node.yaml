@@ -53,12 +53,18 @@
       expression: >-
         variables.changedAnnotations.all(key,
           key != 'nodevigil.io/override' && !(key == 'nodevigil.io/clear' && key in variables.annotations))
+    - message: only an operator may change nodevigil.io/silence
+      reason: Forbidden
+      expression: "!('nodevigil.io/silence' in variables.changedAnnotations)"
     - message: an agent may change only annotations under nodevigil.io/ that are its own{{ $webhook }}
       reason: Forbidden
       expression: >-
         variables.changedAnnotations.all(key,
           key in ['armed-boot-id', 'boot-id', 'clear', 'cleared-lines', 'conditions', 'gate-taints', 'heartbeat-period',
             'machine', 'met-gates', 'slots', 'taints', 'wanted-slots'].map(name, 'nodevigil.io/' + name) ||
+          {{- if include "nodevigil.followsReadinessRules" . }}
+          key.startsWith('readiness.k8s.io/bootstrap-completed-') && !(key in variables.oldAnnotations) ||
+          {{- end }}
           key in variables.annotations && key in {{ $others.annotations | default list | toJson }})
     - message: an agent may change nothing in spec but taints
       reason: Forbidden

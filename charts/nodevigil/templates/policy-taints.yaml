@@ -28,7 +28,11 @@
           variables.oldTaints.filter(taint, !(taint in variables.taints)))
           .map(taint, string(taint.key)).filter(key, !key.matches('^(node|node-role|node[.]cloudprovider)[.]kubernetes[.]io/'))
     - name: newKeys
-      expression: (variables.moved + variables.recorded[1]).filter(key, key != '' && !(key in variables.recorded[0]))
+      expression: >-
+        (variables.moved + variables.recorded[1]).filter(key, key != '' && !(key in variables.recorded[0]))
+        {{- if include "nodevigil.followsReadinessRules" . }}
+          .filter(key, !key.startsWith('readiness.k8s.io/'))
+        {{- end }}
     {{- if .Values.liveReload }}
     - name: lines
       expression: string(params.?data[?'config.yaml'].orValue('')).split('\n')

@@ -25,6 +25,15 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if include "nodevigil.followsReadinessRules" . }}
+  - apiGroups: [readiness.node.x-k8s.io]
+    resources: [nodereadinessrules]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [nodereadinessrules.readiness.node.x-k8s.io]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

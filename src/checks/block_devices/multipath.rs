@@ -5,7 +5,7 @@ use crate::checks::context::NoResult;
 use crate::model::finding::Attribution;
 
 /// The storage network is shared, so many nodes can lose a path at once.
-pub const DEGRADED: Reason = Reason::new("MultipathDegraded", Attribution::UNVERIFIED);
+pub const DEGRADED: Reason = Reason::new("MultipathDegraded", Attribution::NODE_EVENT);
 const SUBSYSTEMS: &str = "/sys/class/nvme-subsystem";
 
 struct Device {

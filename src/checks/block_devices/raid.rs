@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-pub const FAILED: Reason = Reason::new("RaidFailed", Attribution::IF_OWN_DISK)
+pub const FAILED: Reason = Reason::new("RaidFailed", Attribution::HARDWARE_IF_OWN_DISK)
     .raises(&DISK_PROBLEM)
     .without_boot_grace();
 pub const DEGRADED: Reason = Reason::new("RaidDegraded", Attribution::NODE);

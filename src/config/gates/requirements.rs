@@ -7,6 +7,7 @@ use crate::{
         reader::{Field, Table},
     },
     model::{
+        builtin_conditions::MAINTENANCE_PLANNED,
         condition::Status,
         gate::{Need, Requirement, Target},
         names,
@@ -201,6 +202,10 @@ fn read_condition(field: &Field, known: &Known) -> Option<Need> {
     let bare = kind.strip_prefix(known.prefix).unwrap_or(kind);
     if CLAIMED_TYPES.contains(&bare) {
         field.complain(format_args!("all that raises {kind} is disabled"));
+    } else if let Some(ours) = near_miss(kind, known).filter(|_| met_if_absent.is_none()) {
+        field.complain(format_args!(
+            "the agent writes no {kind}, and the nearest is {ours:?}; if another program writes {kind}, set ifAbsent"
+        ));
     }
     Some(Need::NodeCondition {
         kind: kind.to_owned(),
@@ -208,4 +213,34 @@ fn read_condition(field: &Field, known: &Known) -> Option<Need> {
         met_if_absent,
         max_age,
     })
+}
+
+/// One of the agent's types that `kind` looks like a slip for.
+fn near_miss<'a>(kind: &str, known: &'a Known) -> Option<&'a str> {
+    let ours = (known.conditions.iter().copied())
+        .chain(known.of_gates.iter().map(String::as_str))
+        .chain([&*MAINTENANCE_PLANNED.kind])
+        .flat_map(|ours| [Some(ours), ours.strip_prefix(known.prefix)])
+        .flatten();
+    if ours.clone().any(|ours| ours == kind) {
+        return None;
+    }
+    let typed = kind.to_lowercase();
+    let slips = |ours: &str| strsim::damerau_levenshtein(&typed, &ours.to_lowercase());
+    // `CpuProblem` and `Port2Down` are names of their own, and no slips for `GpuProblem` and `Port1Down`.
+    let digits = |text: &str| text.replace(|letter: char| !letter.is_ascii_digit(), "");
+    let is_other_word = |ours: &str| {
+        ours.len() == kind.len()
+            && ours
+                .get(1..)
+                .zip(kind.get(1..))
+                .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
+            && slips(ours) == 1
+    };
+    let is_opposite = |ours: &str| ours.to_lowercase().replacen("un", "", 1) == typed;
+    ours.filter(|ours| {
+        slips(ours) <= (ours.len() / 7).min(2) && (slips(ours) == 0 || !is_opposite(ours))
+    })
+    .filter(|ours| !is_other_word(ours) && digits(ours) == digits(kind))
+    .min_by_key(|ours| slips(ours))
 }

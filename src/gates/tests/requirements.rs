@@ -59,6 +59,11 @@ fn the_pod_nearest_to_ready_is_named() {
         "daemonSet: kube-system/cni",
     ] {
         for (pods, state, why) in cases.clone() {
+            let why = if requirement.starts_with("pod") {
+                why.split("; its DaemonSet").next().unwrap()
+            } else {
+                why
+            };
             assert_eq!(
                 judged(requirement, |world| world.pods = pods),
                 (state, why.to_owned())

@@ -22,7 +22,10 @@ fn the_event_tells_how_long_the_gate_waited() {
     assert!(!world.is_tainted_after(0));
     assert_eq!(
         world.events,
-        ["GateOpened: gate g removed the taint example.com/g after 1m5s: all requirements are met"]
+        [
+            "GateOpened: gate g removed the taint example.com/g after 1m5s: all requirements are met; \
+          counted from when the node booted: condition Signal=True after 2m45s"
+        ]
     );
 }
 

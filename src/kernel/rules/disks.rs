@@ -36,24 +36,24 @@ pub static REASONS: &[Reason] = &[
         starts("XFS (", r"{disk}\): (?:log I/O error|metadata I/O error.* error 5\b)").keyed(DISK_KEY),
         starts("md/raid1", r"0?:(?<device>md\w+): \S+: unrecoverable I/O read error for block "),
     ]).raises(&DISK_PROBLEM, Clears::After(Duration::from_mins(30))),
-    reason("NvmeReset", Attribution::UNVERIFIED, &[
+    reason("NvmeReset", Attribution::NODE_EVENT, &[
         starts("nvme ", concat!(
             r"{device}: (?:I/O .* timeout, (?:reset|disable) controller|controller is down; will reset|(?:ANATT timeout, )?resetting controller",
             r"|(?:frozen state error detected|Fw activation timeout), reset controller|starting error recovery",
             r"|NVME-FC\{\d+\}: (?:resetting controller|controller connectivity lost))",
         )),
     ]),
-    reason("NvmeTimeout", Attribution::UNVERIFIED, &[
+    reason("NvmeTimeout", Attribution::NODE_EVENT, &[
         starts("nvme ", r"{device}: (?:I/O .*QID \d+ timeout|queue \d+: timeout |NVME-FC\{[\d.]+\}: io timeout)"),
     ]),
-    reason("NvmeControllerFailed", Attribution::IF_OWN_DISK, &[
+    reason("NvmeControllerFailed", Attribution::HARDWARE_IF_OWN_DISK, &[
         starts("nvme ", "{device}: (?:Disabling device after reset failure|Removing after probe failure)"),
     ]).raises(&DISK_PROBLEM, Clears::OnReboot),
-    reason("ScsiDeviceOffline", Attribution::UNVERIFIED, &[
+    reason("ScsiDeviceOffline", Attribution::NODE_EVENT, &[
         of(SCSI_DEVICE, "Device offlined - not ready after error recovery", ""),
         of(SCSI_DEVICE, "rejecting I/O to ", "(?:offline|dead) device"),
     ]),
-    reason("AtaError", Attribution::UNVERIFIED, &[
+    reason("AtaError", Attribution::NODE_EVENT, &[
         of(ATA_PORT, "exception Emask 0x", r"\w+ SAct "),
         of(ATA_PORT, "failed command: ", "[A-Z]"),
         of(ATA_PORT, "SError: { ", r"(?:\w+ )+\}\s*$"),

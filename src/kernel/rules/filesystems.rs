@@ -41,13 +41,13 @@ pub static REASONS: &[Reason] = &[
         )),
         starts("XFS (", r"{device}\): (?:Mounting V\d|Unmounting) Filesystem").is(Recovery),
     ]).raises(&XFS_SHUTDOWN, Clears::OnRecheck),
-    reason("Ext4Error", Attribution::UNVERIFIED, &[starts("EXT4-fs error (device ", r"{device}\)")]),
-    reason("Ext4Warning", Attribution::UNVERIFIED, &[
+    reason("Ext4Error", Attribution::IF_OWN_FILESYSTEM, &[starts("EXT4-fs error (device ", r"{device}\)")]),
+    reason("Ext4Warning", Attribution::IF_OWN_FILESYSTEM, &[
         // It repeats an `IOError`.
         starts("EXT4-fs warning (device ", r"{device}\): ext4_end_bio").is(Harmless),
         starts("EXT4-fs warning (device ", r"{device}\)"),
     ]),
-    reason("XfsError", Attribution::UNVERIFIED, &[
+    reason("XfsError", Attribution::IF_OWN_FILESYSTEM, &[
         starts("XFS (", concat!(
             r"{device}\): (?:Metadata (?:corruption|CRC error) detected|Internal error |Corruption (?:detected|warning|Alert|not fixed)",
             r"|corrupt(?:ed)? (?:d?inode|dquot|root inode)|dquot corrupt|[\w -]+ record corruption|AGF corruption|WARNING: Reset corrupted AGFL",
@@ -57,7 +57,7 @@ pub static REASONS: &[Reason] = &[
         starts("XFS: Internal error ", ""),
     ]),
     // At a mount, the counters of old errors have the level `info`.
-    reason("BtrfsError", Attribution::UNVERIFIED, &[
+    reason("BtrfsError", Attribution::IF_OWN_FILESYSTEM, &[
         starts("BTRFS error (device ", BTRFS_DAMAGE),
         starts("BTRFS warning (device ", BTRFS_DAMAGE),
         starts("BTRFS critical (device ", BTRFS_DAMAGE),

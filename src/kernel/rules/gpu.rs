@@ -95,5 +95,5 @@ pub static REASONS: &[Reason] = &[
         starts("habanalabs ", r"(?<address>hl\d+|{pci}\.\d): Device heartbeat failed"),
     ]).joined(&[MEMORY_ERROR]),
     // The pod that holds the device prints this line, so nothing in it picks the subject.
-    reason("NeuronHardwareError", Attribution::UNVERIFIED, &[starts("NEURON_HW_ERR=", "[A-Z_]{2,}")]),
+    reason("NeuronHardwareError", Attribution::NODE_EVENT, &[starts("NEURON_HW_ERR=", "[A-Z_]{2,}")]),
 ];

@@ -11,7 +11,7 @@ pub static REASONS: &[Reason] = &[
     reason(OOM_KILLING, Attribution::UNVERIFIED, &[]).counts_each(),
     // A pod's cgroup can cause it.
     reason("OOMWithNoVictim", Attribution::UNVERIFIED, &[starts("Out of memory and no killable processes", "")]),
-    reason("BadPage", Attribution::UNVERIFIED, &[starts("BUG: Bad page ", r"(?:state|map|cache) in process {process} +p\w\w:")]),
+    reason("BadPage", Attribution::NODE_EVENT, &[starts("BUG: Bad page ", r"(?:state|map|cache) in process {process} +p\w\w:")]),
     reason("PidLimitReached", Attribution::WORKLOAD, &[
         starts("cgroup: fork rejected by pids controller in ", "(?<cgroup>.*)")
             .says("A fork failed at the PID limit", "cgroup $cgroup").keyed("$cgroup"),

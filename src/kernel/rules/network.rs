@@ -17,7 +17,7 @@ pub static REASONS: &[Reason] = &[
         starts("TCP: ", r"\w+: Possible SYN flooding on port (?<port>\S+)\. ").keyed("$port"),
     ]),
     // A pod can make a bond of its own, under any name.
-    reason("BondDegraded", Attribution::UNVERIFIED, &[
+    reason("BondDegraded", Attribution::NODE_EVENT, &[
         of(BOND, "(slave ", r"\S+\): link status definitely down"),
         of(BOND, "link status definitely down for interface ", ""),
         of(BOND, "now running without any active interface", ""),

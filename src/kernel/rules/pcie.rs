@@ -29,7 +29,7 @@ pub static REASONS: &[Reason] = &[
         starts("cxl_", r"\w+ (?<device>{pci}\.\d): (?:mem\d+: frozen state error detected, disable CXL|failure state error detected)").is(Pcie(Step::Lost)),
     ]).raises(&HARDWARE_PROBLEM, Clears::ByHand),
     // A pod that holds a device can make it reach for memory that is not its own.
-    reason("IommuFault", Attribution::UNVERIFIED, &[
+    reason("IommuFault", Attribution::NODE_EVENT, &[
         starts("DMAR: [", r"[\w -]+\] Request device \[(?<device>[[:xdigit:]:.]+)\] "),
         starts("DMAR: VT-d detected Invalidation ", ""),
         driver("AMD-Vi: Event logged [", ""),

@@ -52,7 +52,7 @@ pub static REASONS: &[Reason] = &[
         ).is(OopsNumber),
     ]).counts_each(),
     // These come with no oops. Other lines that begin so come at a healthy boot too.
-    reason("KernelBug", Attribution::UNVERIFIED, &[
+    reason("KernelBug", Attribution::NODE_EVENT, &[
         starts("BUG: ", "(?:Bad rss-counter state|non-zero (?:pgtables_bytes|nr_p[a-z]+) on freeing mm)"),
         starts("BUG: ", concat!(
             r"(?<kind>scheduling (?:while atomic|in a non-blocking section)|sleeping function called from|workqueue leaked ",
@@ -60,13 +60,13 @@ pub static REASONS: &[Reason] = &[
         )).keyed("$kind"),
         starts("BUG ", r"(?<cache>\S+) \((?:Not tainted|Tainted: [A-Z ]+)\): ").keyed("$cache"),
     ]),
-    reason("KernelWarning", Attribution::UNVERIFIED, &[
+    reason("KernelWarning", Attribution::NODE_EVENT, &[
         // Before 6.8 a transmit timeout came with a warning.
         starts("WARNING: CPU: ", r"\d+ PID: \d+ at net/sched/sch_generic\.c:\d+ dev_watchdog").is(Harmless),
         starts("WARNING: CPU: ", r"\d+ PID: {pid} at (?<at>\S+)").keyed("$pid $at").is(Report),
         starts("WARNING: ", r".*?at (?<at>\S+)(?: \[[\w ]+\])?, CPU#\d+: {process}/{pid}\s*$").keyed("$pid $at"),
     ]),
-    reason("SoftLockup", Attribution::UNVERIFIED, &[
+    reason("SoftLockup", Attribution::NODE_EVENT, &[
         starts("watchdog: BUG: soft lockup - CPU#", r"\d+ stuck for \d+s! \[{process}:{pid}\]\s*$"),
         starts("NMI watchdog: BUG: soft lockup - CPU#", r"\d+ stuck for \d+s! \[{process}:{pid}\]\s*$"),
     ]),
@@ -74,8 +74,8 @@ pub static REASONS: &[Reason] = &[
         starts("NMI watchdog: ", "Watchdog detected hard LOCKUP on cpu "),
         starts("watchdog: ", r"(?:CPU\d+: )?Watchdog detected hard LOCKUP on cpu "),
     ]),
-    reason("WorkqueueLockup", Attribution::UNVERIFIED, &[starts("BUG: workqueue lockup - pool", "")]),
-    reason("RcuStall", Attribution::UNVERIFIED, &[
+    reason("WorkqueueLockup", Attribution::NODE_EVENT, &[starts("BUG: workqueue lockup - pool", "")]),
+    reason("RcuStall", Attribution::NODE_EVENT, &[
         starts("rcu: INFO: rcu_", r"\w+ (?:self-detected stall|detected (?:expedited )?stalls) on "),
         starts("INFO: rcu_", r"\w+ (?:self-detected stall|detected (?:expedited )?stalls) on "),
     ]),

@@ -12,7 +12,7 @@ use crate::{
 #[rustfmt::skip]
 pub static REASONS: &[Reason] = &[
     // RAID 0 and linear arrays have no colon before their name.
-    reason("RaidFailed", Attribution::IF_OWN_DISK, &[
+    reason("RaidFailed", Attribution::HARDWARE_IF_OWN_DISK, &[
         starts("md/raid", concat!(
             r"\d*:?(?<device>md\w+): (?:Disk failure on \S+ detected, failing array|Cannot continue operation ",
             r"|(?:Disk failure on \S+ disabling device\.(?:\\x0a|\s)+md/raid\d*:md\w+: )?Operation continuing on 0 devices)",
@@ -20,15 +20,15 @@ pub static REASONS: &[Reason] = &[
         starts("md/linear", r":?(?<device>md\w+): Disk failure on \S+ detected, failing array").is(ArrayFailed),
         starts("md: md", r"(?<number>\w+) stopped\.\s*$").on("md$number").is(Recovery),
     ]).raises(&DISK_PROBLEM, Clears::OnReboot),
-    reason("RaidDegraded", Attribution::UNVERIFIED, &[
+    reason("RaidDegraded", Attribution::NODE_EVENT, &[
         starts("md/raid", r"\d*:?(?<device>md\w+): Disk failure on \S+ disabling device").is(MemberLost),
     ]),
-    reason("MultipathDegraded", Attribution::UNVERIFIED, &[
+    reason("MultipathDegraded", Attribution::NODE_EVENT, &[
         // Its key is not the check's, whose event adds the device's name.
         starts("device-mapper: multipath: ", r"\d+:(?<minor>\d+): Failing path ").on("dm-$minor").keyed("$minor"),
         starts("device-mapper: multipath: Failing path ", ""),
     ]),
-    reason("MultipathFailed", Attribution::UNVERIFIED, &[
+    reason("MultipathFailed", Attribution::NODE_EVENT, &[
         starts("block nvme", r"(?<name>\w+): no (?:available path - failing|(?:usable path|path available) - requeuing|path - failing) I/O").on("nvme$name"),
         starts("device-mapper: multipath: queue_if_no_path timeout on ", r"\d+:(?<minor>\d+)").on("dm-$minor"),
     ]),

@@ -219,7 +219,7 @@ fn a_relist_gives_just_the_missed_operations_in_the_order_of_delivery() {
     assert_eq!(
         tracker.pods.stats()[1].operations,
         [
-            ("ADD", 6),
+            ("ADD", 1),
             ("UPDATE", 1),
             ("DELETE", 1),
             ("REMOVE", 1),
@@ -295,7 +295,7 @@ fn a_reload_keeps_the_pods_unless_it_turns_their_source_off() {
     tracker.pods.configure(&api_only, tracker.now);
     assert_eq!(tracker.pods.api().unwrap().count(), 1);
     tracker.pods.configure(&PodSources::default(), tracker.now);
-    assert_eq!(tracker.change(&api_pod("late")), NOTHING);
+    assert_eq!(tracker.change(&api_pod("late")), ["REMOVE a"]);
     assert!(tracker.rows().is_empty() && tracker.pods.stats().is_empty());
 }
 

@@ -191,9 +191,11 @@ fn a_stray_file_is_an_event_only_unless_it_once_held_a_pod() {
     assert_eq!(tracker.raised(), ["ManifestRefused demo"]);
 
     let rules = fragment().rules;
-    let event_only: Vec<_> = (rules.iter().filter(|rule| rule.condition.is_none()))
-        .map(|rule| (&*rule.id, &*rule.reason))
-        .collect();
+    let event_only: Vec<_> = (rules
+        .iter()
+        .filter(|rule| rule.condition.is_none() && rule.in_metrics))
+    .map(|rule| (&*rule.id, &*rule.reason))
+    .collect();
     assert_eq!(event_only, [("staticPods/StrayFile", "ManifestRefused")]);
 }
 
@@ -256,7 +258,7 @@ fn the_rules_do_not_apply_where_nothing_is_named_and_the_default_folder_is_missi
             .results
             .iter()
             .map(|finding| (finding.rule.clone(), finding.verdict));
-        let rules = fragment().rules.into_iter();
+        let rules = fragment().rules.into_iter().filter(|rule| rule.in_metrics);
         assert!(results.eq(rules.map(|rule| (rule.id, Verdict::NotApplicable))));
     }
     let mut named = Tracker::new();

@@ -104,7 +104,7 @@ fn the_workload_comes_from_the_controller_alone() {
         ("Job", "migrate-20260101", true, "Job/migrate-20260101"),
         ("Job", "migrate-2", true, "Job/migrate-2"),
         ("Job", "bystander", false, "Pod/a"),
-        ("Workflow", "build", true, "Pod/a"),
+        ("Workflow", "build", true, "Workflow/build"),
     ];
     let pod = with(
         &api_pod("a"),

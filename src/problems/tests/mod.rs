@@ -4,7 +4,9 @@ mod changes;
 mod events;
 mod logs;
 mod polls;
+mod promotion;
 mod restarts;
+mod silences;
 
 use super::*;
 use crate::{

@@ -4,6 +4,7 @@ mod cleanup;
 mod examples;
 mod life;
 mod races;
+mod readiness_rules;
 mod requirements;
 mod slots;
 
