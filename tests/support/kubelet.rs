@@ -33,7 +33,6 @@ pub fn forward_to(agent: &Agent, node: &Node) {
 
 /// One request and its answer. Channel 0 has the data and channel 1 an error; each begins with the port.
 fn forward(stream: impl Read + Write, target: u16) -> Option<()> {
-    #[expect(clippy::result_large_err, reason = "the crate sets the type")]
     let agree = |_: &Request, mut response: Response| {
         let protocol = "v4.channel.k8s.io".parse().unwrap();
         (response.headers_mut()).insert("Sec-WebSocket-Protocol", protocol);
