@@ -1,10 +1,11 @@
 //! Ways in for the fuzzer and the microbenchmarks. No part of the interface, and off by default.
 
-use std::{fs, hint::black_box, path::Path};
+use std::{fs, hint::black_box, io, path::Path};
 
 use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
+    checks, history,
     host::{self, Host, cgroup},
     kernel::kmsg,
     kernel::saved_log::SavedLog,
@@ -17,7 +18,9 @@ use crate::{
         quantity,
         record::Arrival,
         selector::Selector,
-        time::parse_duration,
+        readiness_rule::Spec,
+        silence,
+        time::{Boot, parse_duration},
         trigger::Trigger,
     },
     npd::go_regex,
@@ -84,8 +87,61 @@ pub fn parse(parser: &str, bytes: &[u8], scratch: &Path) {
                 pods::decode(&text),
             ));
         }
+        "history" => read_history(bytes, scratch),
+        "host-files" => read_host_files(bytes, scratch),
+        "netlink" => host::netlink::parse_any(bytes),
+        "nvidia-smi" => checks::parse_nvidia_smi(bytes),
+        "policy" => {
+            silence::of_annotation(&text).for_each(drop);
+            drop((history::Filter::parse(&text), history::pods::ChangesQuery::parse(&text)));
+            drop(serde_json::from_str(&text).map(|spec| Spec::read(&spec)));
+        }
         _ => panic!("there is no parser {parser}"),
     }
+}
+
+/// The bytes follow a sound first line, as the history and as the record of pods.
+fn read_history(bytes: &[u8], folder: &Path) {
+    for (file, kind) in [("history", "history"), ("pods-api", "pods"), ("pods-file", "pods")] {
+        let header = format!("{{\"{kind}\":{{\"version\":1,\"node\":\"vm\"}}}}\n");
+        let path = folder.join(format!("{file}.jsonl"));
+        fs::write(path, [header.as_bytes(), bytes].concat()).expect("the folder is writable");
+    }
+    let (store, now) = (history::Store::new(folder, "vm", &Boot::default()), host::now());
+    drop(store.recall(now));
+    drop(store.entries(history::Filter::default(), now).map(|write| write(&mut io::sink())));
+    let record = store.pod_record(now);
+    drop((record.recall(), record.pods_at(now.wall)));
+    let changes = record.changes(&history::pods::ChangesQuery::default(), now);
+    drop(changes.map(|(_, changes)| changes.write(&mut io::sink())));
+}
+
+/// The bytes stand for each of the node's files that has a format of its own.
+fn read_host_files(bytes: &[u8], root: &Path) {
+    for path in [
+        "etc/chrony.conf",
+        "etc/default/kubelet",
+        "etc/systemd/system/kubelet.service",
+        "proc/1/mountinfo",
+        "proc/meminfo",
+        "proc/pressure/memory",
+        "sys/fs/pstore/dmesg-efi-1",
+        "var/lib/kubelet/config.yaml",
+        "var/lib/kubelet/pki/kubelet-client-current.pem",
+        "var/log/wtmp",
+    ] {
+        let path = root.join(path);
+        let made = fs::create_dir_all(path.parent().unwrap_or(root));
+        made.and_then(|()| fs::write(path, bytes)).expect("the folder is writable");
+    }
+    let host = Host::new(root);
+    black_box((
+        host::certificates::of_kubelet(&host, &host.facts().kubelet),
+        history::reboot::look(&host, None, &Boot::default()),
+        host::chrony::command_address(&host),
+        host::vitals::read(&host, Timestamp::UNIX_EPOCH),
+        host::mounts::each_mount(&host, |mount| drop(black_box(mount.pod_uid().map(str::to_owned)))),
+    ));
 }
 
 fn feed(matcher: &mut Matcher, record: &str) -> usize {

@@ -95,3 +95,8 @@ impl Check for Gpus {
         })
     }
 }
+
+#[cfg(feature = "internals")]
+pub fn parse_nvidia_smi(xml: &[u8]) {
+    drop(report::parse(xml).map(|gpus| report::judge(&gpus)));
+}

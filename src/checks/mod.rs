@@ -15,6 +15,9 @@ pub use self::{
     spec::CheckSpec,
 };
 
+#[cfg(feature = "internals")]
+pub use self::gpu::parse_nvidia_smi;
+
 /// Declares each check's module, and lists its `SPEC`.
 macro_rules! registry {
     ($($check:ident,)*) => {

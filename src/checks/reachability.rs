@@ -21,8 +21,8 @@ use crate::{
     },
 };
 
-const DNS: Reason = Reason::new("DnsFailing", Attribution::BY_CONFIG);
-const EGRESS: Reason = Reason::new("EgressFailing", Attribution::BY_CONFIG);
+const DNS: Reason = Reason::new("DnsFailing", Attribution::SHARED_SERVICE);
+const EGRESS: Reason = Reason::new("EgressFailing", Attribution::SHARED_SERVICE);
 const NAMES: CheckOption<Vec<String>> = CheckOption::dns_names("names");
 const URLS: CheckOption<Vec<Uri>> = CheckOption::urls("urls");
 

@@ -352,6 +352,13 @@ fn number(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_ne_bytes)
 }
 
+#[cfg(feature = "internals")]
+pub fn parse_any(datagram: &[u8]) {
+    for (kind, body) in messages(datagram).map_while(Result::ok) {
+        std::hint::black_box((parse_link(body), parse_route(body), matters(kind, body, &[])));
+    }
+}
+
 fn malformed() -> io::Error {
     io::Error::other("the kernel's answer has an unknown format")
 }

@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
 use crate::{
     host::lock,
     model::{
@@ -38,8 +40,11 @@ impl Watchdog {
     }
 
     pub async fn run(self, log: Arc<str>, reader: u64, inputs: Inputs) {
+        // With no drift, it shares its wake-ups with the checks.
+        let mut ticks = interval_at(Instant::now() + INTERVAL, INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            tokio::time::sleep(INTERVAL).await;
+            ticks.tick().await;
             // Sent under the lock, so that the batch of a read that ends after all comes later.
             let Ok(room) = inputs.reserve().await else {
                 continue;

@@ -88,6 +88,7 @@ impl Attribution {
     pub const WORKLOAD: Self = Self::new(Origin::Workload, Needs::EventOnly);
     /// A pod or a user may have caused it, and nothing can show otherwise.
     pub const UNVERIFIED: Self = Self::new(Origin::Unknown, Needs::EventOnly);
+    pub const SHARED_SERVICE: Self = Self::new(Origin::SharedService, Needs::EventOnly);
     /// An operator's own rule or plugin, which raises its condition because the config says so.
     pub const BY_CONFIG: Self = Self::new(Origin::Unknown, Needs::Nothing);
     pub const IF_OWN_TASK: Self = Self::new(Origin::Unknown, Needs::OwnTask);
@@ -103,7 +104,7 @@ impl Attribution {
 
     pub fn may_be_a_pods_doing(self) -> bool {
         match self.origin {
-            Origin::Node => false,
+            Origin::Node | Origin::SharedService => false,
             Origin::Workload => true,
             Origin::Unknown => self.needs != Needs::Nothing,
         }
@@ -119,6 +120,8 @@ impl Attribution {
 pub enum Origin {
     Node,
     Workload,
+    /// One that the operator has named, such as a DNS server.
+    SharedService,
     Unknown,
 }
 

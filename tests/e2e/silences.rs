@@ -97,7 +97,8 @@ fn the_configs_silence_holds_from_the_first_line_on_the_nodes_that_it_selects() 
             (node.events("NvmeTimeout").iter()).any(|it| text(&it["message"]).contains("nvme3"))
         });
         assert_eq!(node.events("NvmeTimeout").len(), events);
-        assert_eq!(agent.history("NvmeTimeout")[0]["silenced"], pool == "db");
+        let history = agent.history("NvmeTimeout");
+        assert_eq!(history.iter().filter(|it| it["silenced"] == true).count(), 2 - events, "{history:?}");
         assert_eq!(
             agent.command(&["status"]).success().contains("firmware"),
             pool == "db"

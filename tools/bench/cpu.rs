@@ -118,7 +118,9 @@ fn on_a_full_node() {
     });
 
     let scrape_every = Duration::from_secs(30);
-    let seconds = Gauge::of(agent.process()).cpu_during(|| {
+    let gauge = Gauge::of(agent.process());
+    let sleeps = gauge.sleeps();
+    let seconds = gauge.cpu_during(|| {
         for _ in 0..REST.as_secs() / scrape_every.as_secs() {
             agent.request("/metrics").text();
             thread::sleep(scrape_every);
@@ -129,6 +131,8 @@ fn on_a_full_node() {
         "A full node at rest, scraped every 30 s",
         seconds / REST.as_secs_f64() * 100.0
     );
+    let wake_ups = (gauge.sleeps() - sleeps) as f64 / REST.as_secs_f64() * 60.0;
+    println!("{:<46} {wake_ups:5.0} a minute", "Its wake-ups");
     memory::report("The same node", &agent, 110);
     let seconds = Gauge::of(agent.process()).cpu_during(|| {
         let began = Instant::now();

@@ -17,6 +17,15 @@ const NODES: usize = 200;
 const PODS_A_NODE: usize = 5;
 /// Two heartbeats at their slowest.
 const STEADY: Duration = Duration::from_mins(12);
+/// Longer than a resting agent stays away.
+const RETURN: Duration = Duration::from_mins(1);
+const CAPPED: &str = "\
+- name: sick
+  taint: {key: example.com/sick}
+  mode: continuous
+  maxNodes: 10%
+  requires: [{condition: {type: ReadonlyFilesystem, status: False}}]
+";
 /// Long enough for the agents' backoff to reach its ceiling.
 const OUTAGE: Duration = Duration::from_secs(30);
 
@@ -30,7 +39,7 @@ pub fn run() {
         for number in 2..PODS_A_NODE {
             node.pod(&format!("app{number}")).create();
         }
-        agents.push(Agent::new(node, GATE).started());
+        agents.push(Agent::new(node, &[GATE, CAPPED].concat()).started());
         node.wait_for_condition("GateNetworkClosed", "True");
     }
     println!("{NODES} agents run, each with {PODS_A_NODE} pods");
@@ -69,7 +78,7 @@ pub fn run() {
     thread::sleep(OUTAGE);
     let requests = requests_during(&cluster, || {
         cluster.start();
-        thread::sleep(OUTAGE);
+        thread::sleep(RETURN);
     });
     let mut by_second = BTreeMap::<_, usize>::new();
     for request in &requests {

@@ -23,6 +23,21 @@ impl Gauge {
         })
     }
 
+    /// How often its threads have gone to sleep. Those that have ended are left out.
+    pub fn sleeps(self) -> u64 {
+        let of_thread = |task: std::io::Result<fs::DirEntry>| {
+            let status = fs::read_to_string(task.ok()?.path().join("status")).ok()?;
+            let line = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+            line?.trim().parse::<u64>().ok()
+        };
+        fs::read_dir(format!("/proc/{}/task", self.0)).unwrap().filter_map(of_thread).sum()
+    }
+
+    /// In seconds since it started.
+    pub fn cpu(self) -> f64 {
+        Duration::from(clock_getcpuclockid(self.0).unwrap().now().unwrap()).as_secs_f64()
+    }
+
     pub fn descriptors(self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.0))
             .unwrap()
@@ -31,9 +46,8 @@ impl Gauge {
 
     /// The seconds of CPU, of all threads and in the kernel too, that it uses during `work`.
     pub fn cpu_during(self, work: impl FnOnce()) -> f64 {
-        let used = || Duration::from(clock_getcpuclockid(self.0).unwrap().now().unwrap());
-        let before = used();
+        let before = self.cpu();
         work();
-        used().saturating_sub(before).as_secs_f64()
+        self.cpu() - before
     }
 }

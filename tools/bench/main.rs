@@ -12,6 +12,7 @@ mod gauge;
 mod latency;
 mod memory;
 mod peer;
+mod scale;
 mod soak;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -39,6 +40,7 @@ enum Part {
     Cpu,
     DropIn,
     Fleet,
+    Scale,
     Soak,
 }
 
@@ -52,6 +54,7 @@ fn main() {
             Part::Cpu => cpu::run(),
             Part::DropIn => peer::run(peer.as_deref()),
             Part::Fleet => fleet::run(),
+            Part::Scale => scale::run(),
             Part::Soak => soak::run(),
         }
     }

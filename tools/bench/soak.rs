@@ -29,6 +29,9 @@ fn config(round: u32) -> String {
 plugins:
 - {{reason: Flaky, condition: Flakiness, command: [sh, -c, 'echo $$; exit $(($$ % 3))'], interval: 200ms}}
 - {{reason: Slow, command: [sleep, '9'], interval: 1s, timeout: 300ms}}
+promote: [{{reason: OOMKilling, includeWorkloads: true, count: 3, within: 1s, condition: Tight}}]
+silences: [{{reason: Flaky, message: '7$', until: 2099-01-01}}]
+pools: [{{name: db, nodeSelector: pool=db, checks: {{units: {{critical: [a.service]}}}}, pods: {{expected: [etcd]}}}}]
 "
     )
 }
@@ -91,6 +94,10 @@ fn churn(node: &Node, agent: &Agent, round: u32) {
                 .host
                 .write("/etc/kubernetes/manifests/etcd.yaml", manifest);
         }
+        7 => node.label("pool", "db"),
+        12 => node.annotate("nodevigil.io/silence", &format!("SoftLockup={}-01-01", 2100 + round % 1000)),
+        13 => drop((agent.get("/history?reason=Failed"), agent.get("/pods/static"))),
+        17 => node.label("pool", "web"),
         15 if !node.has_taint(TAINT) => node.taint(TAINT),
         19 => agent.host.remove("/etc/kubernetes/manifests/etcd.yaml"),
         _ => drop(agent.request("/metrics").text()),

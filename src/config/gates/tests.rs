@@ -125,7 +125,7 @@ fn a_setting_that_is_invalid_or_for_the_other_mode_is_refused() {
             "a continuous gate needs maxNodes",
         ),
         ("mode: continuous, maxNodes: 0", "from 1 to 5000"),
-        ("mode: continuous, maxNodes: 10%", "from 1 to 5000"),
+        ("mode: continuous, maxNodes: 110%", "a whole percentage"),
         (
             "mode: continuous, maxNodes: 1, rearmOnReboot: true",
             "only for mode: startup",

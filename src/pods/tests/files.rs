@@ -259,7 +259,8 @@ fn the_rules_do_not_apply_where_nothing_is_named_and_the_default_folder_is_missi
             .iter()
             .map(|finding| (finding.rule.clone(), finding.verdict));
         let rules = fragment().rules.into_iter().filter(|rule| rule.in_metrics);
-        assert!(results.eq(rules.map(|rule| (rule.id, Verdict::NotApplicable))));
+        let absent = rules.map(|rule| (rule.id, Verdict::NotApplicable));
+        assert_eq!(std::collections::BTreeMap::from_iter(results), absent.collect());
     }
     let mut named = Tracker::new();
     named.step(scanned(Listing::Missing));

@@ -3,7 +3,7 @@
 use super::{CLOSED, TAINT, assert_held, gate, register_drivers, tainted_node, wait_for_words};
 use crate::support::{Agent, Node, json, nodevigil, run, serve_bytes, text};
 
-const HINT: &str = "its DaemonSet has to tolerate the taint";
+const HINT: &str = "has to tolerate the taint";
 
 fn waiting_for(requirements: &str) -> (Node, Agent) {
     let node = tainted_node();
@@ -15,7 +15,7 @@ fn waiting_for(requirements: &str) -> (Node, Agent) {
 fn every_view_names_the_pod_that_a_gate_waits_for() {
     let (node, agent) =
         waiting_for("{pod: {namespace: default, selector: 'app in (cni, mesh),!canary'}}");
-    assert_held(&node, &format!("no pod matches; {HINT}"));
+    assert_held(&node, "(no pod matches)");
     let canary = node.pod("canary").label("app", "cni").label("canary", "");
     canary.create().set_ready(true);
     let pod = node.pod("cni").label("app", "cni").create();
@@ -95,7 +95,7 @@ fn a_fault_from_before_the_start_holds_the_taint_until_it_is_cleared() {
 #[test]
 fn a_csi_driver_is_awaited_with_its_volume_limit() {
     let (node, _agent) = waiting_for("{csiDriver: {name: disk.example.com, volumeLimit: true}}");
-    assert_held(&node, &format!("is not registered; {HINT}"));
+    assert_held(&node, &format!("is not registered; its pod {HINT}"));
     register_drivers(
         &node,
         &[("other.example.com", Some(8)), ("disk.example.com", None)],
@@ -114,7 +114,7 @@ fn a_resource_is_awaited_only_on_the_nodes_that_its_selector_names() {
         gate("requires: [{resource: {name: nvidia.com/gpu, min: 8}, nodeSelector: pool=gpu}]");
     let _agent = Agent::new(&node, &config).started();
     let offer = |count| node.patch_status(&json!({"allocatable": {"nvidia.com/gpu": count}}));
-    assert_held(&node, &format!("offers no nvidia.com/gpu; {HINT}"));
+    assert_held(&node, &format!("offers no nvidia.com/gpu; its device plugin {HINT}"));
     offer("8");
     node.wait_for_no_taint(TAINT);
 
