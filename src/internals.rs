@@ -16,9 +16,9 @@ use crate::{
         plan::{JournalFilter, Place},
         pod::{Pod, PodInput, PodSources},
         quantity,
+        readiness_rule::Spec,
         record::Arrival,
         selector::Selector,
-        readiness_rule::Spec,
         silence,
         time::{Boot, parse_duration},
         trigger::Trigger,
@@ -93,7 +93,10 @@ pub fn parse(parser: &str, bytes: &[u8], scratch: &Path) {
         "nvidia-smi" => checks::parse_nvidia_smi(bytes),
         "policy" => {
             silence::of_annotation(&text).for_each(drop);
-            drop((history::Filter::parse(&text), history::pods::ChangesQuery::parse(&text)));
+            drop((
+                history::Filter::parse(&text),
+                history::pods::ChangesQuery::parse(&text),
+            ));
             drop(serde_json::from_str(&text).map(|spec| Spec::read(&spec)));
         }
         _ => panic!("there is no parser {parser}"),
@@ -102,14 +105,25 @@ pub fn parse(parser: &str, bytes: &[u8], scratch: &Path) {
 
 /// The bytes follow a sound first line, as the history and as the record of pods.
 fn read_history(bytes: &[u8], folder: &Path) {
-    for (file, kind) in [("history", "history"), ("pods-api", "pods"), ("pods-file", "pods")] {
+    for (file, kind) in [
+        ("history", "history"),
+        ("pods-api", "pods"),
+        ("pods-file", "pods"),
+    ] {
         let header = format!("{{\"{kind}\":{{\"version\":1,\"node\":\"vm\"}}}}\n");
         let path = folder.join(format!("{file}.jsonl"));
         fs::write(path, [header.as_bytes(), bytes].concat()).expect("the folder is writable");
     }
-    let (store, now) = (history::Store::new(folder, "vm", &Boot::default()), host::now());
+    let (store, now) = (
+        history::Store::new(folder, "vm", &Boot::default()),
+        host::now(),
+    );
     drop(store.recall(now));
-    drop(store.entries(history::Filter::default(), now).map(|write| write(&mut io::sink())));
+    drop(
+        store
+            .entries(history::Filter::default(), now)
+            .map(|write| write(&mut io::sink())),
+    );
     let record = store.pod_record(now);
     drop((record.recall(), record.pods_at(now.wall)));
     let changes = record.changes(&history::pods::ChangesQuery::default(), now);
@@ -132,15 +146,19 @@ fn read_host_files(bytes: &[u8], root: &Path) {
     ] {
         let path = root.join(path);
         let made = fs::create_dir_all(path.parent().unwrap_or(root));
-        made.and_then(|()| fs::write(path, bytes)).expect("the folder is writable");
+        made.and_then(|()| fs::write(path, bytes))
+            .expect("the folder is writable");
     }
     let host = Host::new(root);
+    let mounts = host::mounts::each_mount(&host, |mount| {
+        black_box(mount.pod_uid());
+    });
     black_box((
         host::certificates::of_kubelet(&host, &host.facts().kubelet),
         history::reboot::look(&host, None, &Boot::default()),
         host::chrony::command_address(&host),
         host::vitals::read(&host, Timestamp::UNIX_EPOCH),
-        host::mounts::each_mount(&host, |mount| drop(black_box(mount.pod_uid().map(str::to_owned)))),
+        mounts.is_ok(),
     ));
 }
 

@@ -44,6 +44,8 @@ pub struct Sighting<'a> {
     /// The condition that it raises.
     pub condition: Option<&'a str>,
     pub is_silenced: bool,
+    /// Whether any pod can give its reason at will, even where none is named.
+    pub is_pods_doing: bool,
     pub time: Timestamp,
     pub ended: Option<Timestamp>,
     /// With its log's name.
@@ -193,10 +195,11 @@ impl Recorder {
         if self.is_replayed(seen) {
             return;
         }
-        let (victim, message) = (seen.victim_hash(), one_line(seen.message));
+        // A report's message is one line already.
+        let victim = seen.victim_hash();
         let is_alike = |it: &Tracked| {
             it.stored.victim == victim
-                && (seen.victim.is_some() || it.stored.entry.message == message)
+                && (seen.victim.is_some() || it.stored.entry.message == seen.message)
                 && !it.has_lasted
                 && it.takes_in(seen, &self.boot)
         };
@@ -239,32 +242,35 @@ impl Recorder {
                     .ended
                     .is_none_or(|last| between(last, seen.time).as_secs() < 2)
         };
-        self.find(|it| Some(it.stored.id) == seen.id || is_counted(it))
-            .is_some()
+        (seen.id.is_some() || backlog.is_some())
+            && self
+                .find(|it| Some(it.stored.id) == seen.id || is_counted(it))
+                .is_some()
     }
 
     /// Returns the place of the entry that counts it.
     fn begin(&mut self, seen: &Sighting, lasts: bool, now: Now) -> usize {
-        let of_workload = seen.victim.is_some();
+        let of_workload = seen.victim.is_some() || seen.is_pods_doing;
         let budget = self.budgets.entry((seen.reason.to_owned(), of_workload));
         let budget = budget.or_insert(if of_workload {
             WORKLOAD_ENTRIES
         } else {
             NODE_ENTRIES
         });
+        let shared = (!budget.take(now.uptime)).then(|| fingerprint(&[seen.reason, TOO_MANY]));
+        let is_shared = |it: &Tracked| {
+            Some(it.stored.victim) == shared
+                && it.has_lasted == lasts
+                && !it.is_open()
+                && it.takes_in(seen, &self.boot)
+        };
+        if let Some(at) = shared.and_then(|_| self.find(is_shared)) {
+            self.tracked[at].add(seen, 1, now);
+            return at;
+        }
         let mut stored = seen.first_stored(&self.boot, now);
-        if !budget.take(now.uptime) {
-            stored.victim = fingerprint(&[seen.reason, TOO_MANY]);
-            let is_shared = |it: &Tracked| {
-                it.stored.victim == stored.victim
-                    && it.has_lasted == lasts
-                    && !it.is_open()
-                    && it.takes_in(seen, &self.boot)
-            };
-            if let Some(at) = self.find(is_shared) {
-                self.tracked[at].add(seen, 1, now);
-                return at;
-            }
+        if let Some(victim) = shared {
+            stored.victim = victim;
             stored.entry.message = one_line(&[TOO_MANY, seen.message].concat());
             (stored.entry.namespace, stored.entry.workload) = (None, None);
         }

@@ -355,7 +355,11 @@ fn number(bytes: &[u8]) -> Option<u32> {
 #[cfg(feature = "internals")]
 pub fn parse_any(datagram: &[u8]) {
     for (kind, body) in messages(datagram).map_while(Result::ok) {
-        std::hint::black_box((parse_link(body), parse_route(body), matters(kind, body, &[])));
+        std::hint::black_box((
+            parse_link(body),
+            parse_route(body),
+            matters(kind, body, &[]),
+        ));
     }
 }
 

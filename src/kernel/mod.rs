@@ -18,6 +18,7 @@ use self::rules::Clears;
 pub use self::{
     proof::{OwnershipCheck, is_over, judge},
     reader::Reader,
+    rules::memory::OOM_KILLING,
 };
 use crate::model::{
     builtin_conditions::GPU_PROBLEM,

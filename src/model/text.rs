@@ -11,7 +11,7 @@ pub fn one_line(text: &str) -> String {
 pub fn one_line_of(text: &str, max_bytes: usize) -> String {
     let text = text.trim();
     // Nearly all text is plain, and a storm has a line for each kill.
-    if text.len() <= max_bytes && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+    if text.len() <= max_bytes && is_printable_ascii(text) {
         return text.to_owned();
     }
     let mut line = String::with_capacity(text.len().min(max_bytes));
@@ -28,6 +28,16 @@ pub fn one_line_of(text: &str, max_bytes: usize) -> String {
         }
     }
     line
+}
+
+/// Eight bytes at a time, since the release build does not vectorize loops.
+fn is_printable_ascii(text: &str) -> bool {
+    const EACH: u64 = u64::MAX / 0xff;
+    let (words, rest) = text.as_bytes().as_chunks();
+    // A byte's top bit gets set if it is below a space, or above a tilde.
+    let flags = |word: u64| word.wrapping_sub(EACH * 0x20) | word.wrapping_add(EACH) | word;
+    (words.iter()).all(|word| flags(u64::from_ne_bytes(*word)) & (EACH * 0x80) == 0)
+        && rest.iter().all(|byte| matches!(byte, b' '..=b'~'))
 }
 
 /// Controls, line separators and the marks that reverse the direction of writing.
@@ -58,6 +68,21 @@ pub fn show_bytes(bytes: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_character_is_judged_alike_at_every_place() {
+        for (letter, at) in ('\0'..='\u{ff}').flat_map(|letter| (0..18).map(move |at| (letter, at)))
+        {
+            for filler in [" ", "~"] {
+                let text = format!("{}{letter}{}", filler.repeat(at), filler.repeat(17 - at));
+                assert_eq!(
+                    is_printable_ascii(&text),
+                    matches!(letter, ' '..='~'),
+                    "{text:?}"
+                );
+            }
+        }
+    }
 
     #[test]
     fn control_characters_are_spelled_out_and_the_rest_is_kept() {

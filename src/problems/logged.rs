@@ -1,6 +1,6 @@
 //! What a log's matches do to the ledger.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use super::{
     Problems, Unsaved,
@@ -85,12 +85,13 @@ impl Problems {
     ) {
         for of_record in matches.chunk_by(|one, next| one.position == next.position) {
             // A line that says "failed, now recovered" only clears.
-            let clearing: BTreeSet<_> = (of_record.iter().map(|found| &found.finding))
+            let clearing: Vec<_> = (of_record.iter().map(|found| &found.finding))
                 .filter(|finding| finding.verdict == Verdict::Ok)
                 .map(|finding| &finding.rule)
                 .collect();
             for found in of_record {
-                if found.finding.verdict == Verdict::Ok || !clearing.contains(&found.finding.rule) {
+                if found.finding.verdict == Verdict::Ok || !clearing.contains(&&found.finding.rule)
+                {
                     self.take_match(found, reach, replays, pods, now);
                 }
             }

@@ -248,7 +248,8 @@ impl Problems {
                 Change::Reported(report) => {
                     self.tally.count(report, now.uptime);
                     if !report.is_silenced {
-                        (self.outbox).push(report.event.clone(), report.blame.clone(), now.uptime);
+                        self.outbox
+                            .push(report.event.clone(), report.blame.clone(), now.uptime);
                     }
                 }
                 // A poll that finds the same again has nothing to save.
@@ -302,7 +303,10 @@ impl Problems {
             (self.ledger.of(id).iter().chain(unjudged)).filter_map(|problem| state.expiry(problem))
         });
         expiries
-            .chain(self.first_results_due)
+            .chain(
+                self.first_results_due
+                    .filter(|_| !self.undecided().is_empty()),
+            )
             .chain(self.silences.next_end)
             .chain(self.outbox.next_deadline())
             .chain(self.recorder.as_ref().and_then(Recorder::next_deadline))

@@ -3,6 +3,7 @@
 use super::{Problems, rule_state::SourceHealth, silences::Silences};
 use crate::{
     history::{self, Account, Recorder, Sighting},
+    kernel::OOM_KILLING,
     model::{
         change::{Cause, Change, EndCause, Problem, Report},
         event::{Blame, Event, Incident},
@@ -62,6 +63,8 @@ fn of_report<'a>(report: &'a Report, rule: &'a Rule) -> Option<Sighting<'a>> {
         condition: (incident.condition.as_deref())
             .filter(|it| !report.is_silenced && rule.condition.as_deref() == Some(it)),
         is_silenced: report.is_silenced,
+        // node-problem-detector's rule of that reason says nothing of pods.
+        is_pods_doing: rule.is_pods_doing || rule.reason == OOM_KILLING,
         time: cause.span.map_or(report.event.last, |(began, _)| began),
         ended: cause.span.map(|(_, ended)| ended),
         position: cause.position.map(|position| (&rule.detector, position)),
@@ -109,7 +112,7 @@ impl Problems {
             let Some(rule) = id.and_then(rule_of) else {
                 continue;
             };
-            let nth = recorder.nth(&rule.reason);
+            let nth = rule.condition.as_ref().map(|_| recorder.nth(&rule.reason));
             match change {
                 Change::Opened(problem) => {
                     recorder.opened(&of_problem(problem, rule, &self.silences, now), now);
@@ -129,7 +132,7 @@ impl Problems {
                     }
                 }
             }
-            if recorder.nth(&rule.reason) != nth {
+            if nth.is_some_and(|nth| recorder.nth(&rule.reason) != nth) {
                 raised.extend(rule.condition.clone());
             }
         }

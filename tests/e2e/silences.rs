@@ -98,7 +98,11 @@ fn the_configs_silence_holds_from_the_first_line_on_the_nodes_that_it_selects() 
         });
         assert_eq!(node.events("NvmeTimeout").len(), events);
         let history = agent.history("NvmeTimeout");
-        assert_eq!(history.iter().filter(|it| it["silenced"] == true).count(), 2 - events, "{history:?}");
+        assert_eq!(
+            history.iter().filter(|it| it["silenced"] == true).count(),
+            2 - events,
+            "{history:?}"
+        );
         assert_eq!(
             agent.command(&["status"]).success().contains("firmware"),
             pool == "db"

@@ -27,10 +27,15 @@ impl Gauge {
     pub fn sleeps(self) -> u64 {
         let of_thread = |task: std::io::Result<fs::DirEntry>| {
             let status = fs::read_to_string(task.ok()?.path().join("status")).ok()?;
-            let line = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+            let line = status
+                .lines()
+                .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
             line?.trim().parse::<u64>().ok()
         };
-        fs::read_dir(format!("/proc/{}/task", self.0)).unwrap().filter_map(of_thread).sum()
+        fs::read_dir(format!("/proc/{}/task", self.0))
+            .unwrap()
+            .filter_map(of_thread)
+            .sum()
     }
 
     /// In seconds since it started.

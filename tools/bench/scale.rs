@@ -30,7 +30,11 @@ pub fn run() {
             grow(&node, &mut agent, size);
             let costs: Vec<_> = (0..STARTS).map(|_| cost_of_a_start(&mut agent)).collect();
             let least = |at: usize| costs.iter().map(|it| it[at]).fold(f64::MAX, f64::min);
-            println!("{size:5} {what:<26} {:6.1} ms   anonymous {:4.1} MiB", least(0) * 1e3, least(1));
+            println!(
+                "{size:5} {what:<26} {:6.1} ms   anonymous {:4.1} MiB",
+                least(0) * 1e3,
+                least(1)
+            );
         }
     }
 }
@@ -53,20 +57,34 @@ fn pods(node: &Node, _: &mut Agent, count: u32) {
 
 fn processes(_: &Node, agent: &mut Agent, count: u32) {
     for pid in 100..100 + count {
-        agent.host.process(pid, "worker", 'S', "/system.slice/app.service");
+        agent
+            .host
+            .process(pid, "worker", 'S', "/system.slice/app.service");
     }
 }
 
 fn mounts(_: &Node, agent: &mut Agent, count: u32) {
-    let point = |n| format!("/var/lib/kubelet/pods/00000000-0000-4000-8000-{n:012x}/volumes/kubernetes.io~projected/token");
+    let point = |n| {
+        format!(
+            "/var/lib/kubelet/pods/00000000-0000-4000-8000-{n:012x}/volumes/kubernetes.io~projected/token"
+        )
+    };
     let points: Vec<_> = (0..count).map(point).collect();
     let of_pods = points.iter().map(|point| ("tmpfs", &**point, "tmpfs"));
-    agent.host.mounts(&[("/dev/vda1", "/", "ext4")].into_iter().chain(of_pods).collect::<Vec<_>>());
+    agent.host.mounts(
+        &[("/dev/vda1", "/", "ext4")]
+            .into_iter()
+            .chain(of_pods)
+            .collect::<Vec<_>>(),
+    );
 }
 
 /// The agent is in a network of its own, out of the API server's reach and ours.
 fn links(_: &Node, agent: &mut Agent, count: u32) {
-    let pairs = format!("seq {} | sed 's/.*/link add a& type veth peer name b&/' | ip -batch -", count / 2);
+    let pairs = format!(
+        "seq {} | sed 's/.*/link add a& type veth peer name b&/' | ip -batch -",
+        count / 2
+    );
     let route = "ip link set lo up && ip link set a1 up && ip link set b1 up && ip route add default dev a1";
     agent.wrapper = unshared(&["--net"], &format!("{pairs} && {route}"));
 }
@@ -74,19 +92,31 @@ fn links(_: &Node, agent: &mut Agent, count: u32) {
 fn rules(_: &Node, agent: &mut Agent, count: u32) {
     let mut config = "logs:\n- name: many\n  kernel: true\n  rules:\n".to_owned();
     for n in 0..count {
-        writeln!(config, "  - {{reason: Reason{n}, pattern: 'word{n} .* other{n} failed'}}").unwrap();
+        writeln!(
+            config,
+            "  - {{reason: Reason{n}, pattern: 'word{n} .* other{n} failed'}}"
+        )
+        .unwrap();
     }
     agent.write_config(&config);
 }
 
 /// 6,000 of these fill it.
 fn history(node: &Node, agent: &mut Agent, count: u32) {
-    let mut lines = format!("{}\n", json!({"history": {"version": 1, "node": node.name}}));
+    let mut lines = format!(
+        "{}\n",
+        json!({"history": {"version": 1, "node": node.name}})
+    );
     for id in 0..count {
         let time = Timestamp::now() - Duration::from_mins((count - id).into());
         let entry = json!({"time": time, "ended": time, "reason": "SoftLockup", "message": "x".repeat(100), "count": 1});
         let evidence = json!({"evidence": {"id": id, "lines": vec!["y".repeat(100); 10]}});
-        writeln!(lines, "{}\n{evidence}", json!({"incident": {"id": id, "key": id, "entry": entry}})).unwrap();
+        writeln!(
+            lines,
+            "{}\n{evidence}",
+            json!({"incident": {"id": id, "key": id, "entry": entry}})
+        )
+        .unwrap();
     }
     fs::create_dir(agent.file("state")).unwrap();
     fs::write(agent.file("state/history.jsonl"), lines).unwrap();

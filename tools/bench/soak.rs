@@ -95,8 +95,14 @@ fn churn(node: &Node, agent: &Agent, round: u32) {
                 .write("/etc/kubernetes/manifests/etcd.yaml", manifest);
         }
         7 => node.label("pool", "db"),
-        12 => node.annotate("nodevigil.io/silence", &format!("SoftLockup={}-01-01", 2100 + round % 1000)),
-        13 => drop((agent.get("/history?reason=Failed"), agent.get("/pods/static"))),
+        12 => node.annotate(
+            "nodevigil.io/silence",
+            &format!("SoftLockup={}-01-01", 2100 + round % 1000),
+        ),
+        13 => drop((
+            agent.get("/history?reason=Failed"),
+            agent.get("/pods/static"),
+        )),
         17 => node.label("pool", "web"),
         15 if !node.has_taint(TAINT) => node.taint(TAINT),
         19 => agent.host.remove("/etc/kubernetes/manifests/etcd.yaml"),

@@ -260,7 +260,10 @@ fn the_rules_do_not_apply_where_nothing_is_named_and_the_default_folder_is_missi
             .map(|finding| (finding.rule.clone(), finding.verdict));
         let rules = fragment().rules.into_iter().filter(|rule| rule.in_metrics);
         let absent = rules.map(|rule| (rule.id, Verdict::NotApplicable));
-        assert_eq!(std::collections::BTreeMap::from_iter(results), absent.collect());
+        assert_eq!(
+            results.collect::<std::collections::BTreeMap<_, _>>(),
+            absent.collect()
+        );
     }
     let mut named = Tracker::new();
     named.step(scanned(Listing::Missing));

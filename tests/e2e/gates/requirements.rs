@@ -114,7 +114,10 @@ fn a_resource_is_awaited_only_on_the_nodes_that_its_selector_names() {
         gate("requires: [{resource: {name: nvidia.com/gpu, min: 8}, nodeSelector: pool=gpu}]");
     let _agent = Agent::new(&node, &config).started();
     let offer = |count| node.patch_status(&json!({"allocatable": {"nvidia.com/gpu": count}}));
-    assert_held(&node, &format!("offers no nvidia.com/gpu; its device plugin {HINT}"));
+    assert_held(
+        &node,
+        &format!("offers no nvidia.com/gpu; its device plugin {HINT}"),
+    );
     offer("8");
     node.wait_for_no_taint(TAINT);
 
