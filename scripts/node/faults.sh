@@ -47,11 +47,11 @@ END"
   for round in 1 2 3; do
     kubectl create deployment "churn-$round" --image=localhost/busybox:test --replicas=3 >>"$run/apply.log"
     wait_for "the pods" kubectl wait deployment "churn-$round" --for=condition=Available --timeout=0
-    kubectl delete deployment "churn-$round" >>"$run/apply.log"
+    # The pods are gone before the address is, so that none is held up on its way out.
+    kubectl delete deployment "churn-$round" --cascade=foreground --timeout="${timeout:?}s" >>"$run/apply.log"
     on_node "for unit in 1 2 3; do systemd-run --quiet --wait --unit=once --property=Type=oneshot true; done
       busybox udhcpc -qnf -i $uplink -s /opt/site/dhcp" >>"$run/faults.log"
   done
-  kubectl wait pods --all --for=delete --timeout="${timeout:?}s" >>"$run/apply.log"
   reboot_by send_to_node "systemctl reboot"
   # What was only Unknown in the first minutes would be raised after them.
   wait_for "the grace after boot to pass" on_node "sleep 5; ((\$(cut -d. -f1 /proc/uptime) > 370))"

@@ -56,8 +56,6 @@ pub struct Launch {
 
 struct Agent {
     planner: Planner,
-    /// The pools that could not be laid over the config, so that this is told once.
-    refit_error: Option<String>,
     is_shadow: bool,
     state: State,
     host: Host,
@@ -138,7 +136,6 @@ pub async fn run(launch: Launch) -> Result<()> {
     }
     let agent = Agent {
         planner,
-        refit_error: None,
         is_shadow,
         state,
         unopened_ports,
@@ -252,13 +249,8 @@ impl Agent {
         match &input {
             Input::Reloaded(Ok(plan)) => self.planner.refit(plan).map_or(input, Input::Reloaded),
             Input::Node(Some(node)) => {
-                self.planner.see(node);
-                let refitted = self.planner.refit(&self.state.plan);
-                let error = refitted.clone().and_then(Result::err);
-                if std::mem::replace(&mut self.refit_error, error) != self.refit_error
-                    || self.refit_error.is_none()
-                {
-                    self.state.take_pools(refitted, now);
+                if self.planner.see(node) {
+                    (self.state).take_pools(self.planner.refit(&self.state.plan), now);
                 }
                 input
             }

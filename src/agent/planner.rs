@@ -82,11 +82,15 @@ impl Planner {
         Ok((self.reach.fit(plan), refusals, watch))
     }
 
-    pub fn see(&self, node: &Node) {
+    /// Returns whether its labels are new.
+    pub fn see(&self, node: &Node) -> bool {
         let mut labels = host::lock(&self.labels);
-        if !matches!(&*labels, NodeLabels::Known(known) if *known == node.metadata.labels) {
+        let is_new =
+            !matches!(&*labels, NodeLabels::Known(known) if *known == node.metadata.labels);
+        if is_new {
             *labels = NodeLabels::Known(node.metadata.labels.clone());
         }
+        is_new
     }
 
     /// The plan's config with other pools, if the labels now choose others.

@@ -1,6 +1,6 @@
 //! The built-in detectors, as `kernelLog`, `checks` and `disable` tune them.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use super::{
     Context,
@@ -39,7 +39,7 @@ pub fn read(root: &Table, kernel_log: Log, context: &Context) -> (Fragment, Vec<
         .chain(check_names)
         .collect();
     let disabled: Vec<_> = (root.list("disable").iter())
-        .filter_map(|item| read_disabled(item, &known, &all))
+        .filter_map(|item| item.reason("reason or check", &known, &all.rules))
         .collect();
     let Fragment {
         rules,
@@ -59,21 +59,6 @@ pub fn read(root: &Table, kernel_log: Log, context: &Context) -> (Fragment, Vec<
     }
     probes.retain(|probe| rules.iter().any(|rule| rule.detector == probe.name));
     (all, reasons)
-}
-
-fn read_disabled<'k>(item: &Field, known: &[&'k str], all: &Fragment) -> Option<&'k str> {
-    let name = item.text()?;
-    let raisers: BTreeSet<_> = (all.rules.iter())
-        .filter(|rule| rule.condition.as_deref() == Some(name))
-        .map(|rule| rule.reason.as_str())
-        .collect();
-    if raisers.is_empty() || known.contains(&name) {
-        return item.one_of("reason or check", known);
-    }
-    item.refuse(format_args!(
-        "{name} is a condition; name the reasons that raise it: {}",
-        Vec::from_iter(raisers).join(", ")
-    ))
 }
 
 pub fn read_kernel_log(root: &Table) -> Log {

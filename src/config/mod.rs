@@ -173,17 +173,13 @@ fn build_for_node(root: &Table, text: &str, context: &Context, mistakes: &Mistak
     config
 }
 
-/// What the rules of any pool give for this key.
+/// What the log rules and plugins of any pool give for this key.
 fn of_pools<'a>(root: &Table<'a>, key: &str) -> Vec<&'a str> {
     let paths = [
         &["pools", "logs", "rules", key][..],
         &["pools", "plugins", key],
-        &["pools", "promote", key],
     ];
-    let paths = paths
-        .into_iter()
-        .filter(|path| path[1..] != ["promote", "reason"]);
-    paths.flat_map(|path| root.texts_at(path)).collect()
+    paths.iter().flat_map(|path| root.texts_at(path)).collect()
 }
 
 fn build(root: &Table, text: &str, context: &Context, patterns: &custom::Patterns) -> ConfigFile {
@@ -211,7 +207,8 @@ fn build(root: &Table, text: &str, context: &Context, patterns: &custom::Pattern
     };
     policy::read_promotions(root, &reasons, &mut own);
     let (mut own, mut kinds) = (own.fragment, own.kinds);
-    kinds.extend(of_pools(root, "condition").into_iter().map(str::to_owned));
+    let promoted = root.texts_at(&["pools", "promote", "condition"]);
+    kinds.extend((of_pools(root, "condition").into_iter().chain(promoted)).map(str::to_owned));
     let settings = Settings {
         pools: Vec::new(),
         laid_pools: None,

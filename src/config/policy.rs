@@ -1,7 +1,5 @@
 //! The config's `promote`, `silences` and `nodeReadinessRules`.
 
-use std::collections::BTreeSet;
-
 use super::{
     custom::{Own, read_meaning},
     gates::read_node_selector,
@@ -28,7 +26,7 @@ const MAX_COMPILED: usize = 4 << 20;
 /// What can be promoted or silenced.
 pub struct Reasons<'a> {
     /// Also those that are off, and those of other pools.
-    pub known: BTreeSet<&'a str>,
+    pub known: Vec<&'a str>,
     /// The rules that run here.
     pub rules: Vec<&'a Rule>,
     /// Whether a reason with no rule here may have one on other nodes.
@@ -37,16 +35,7 @@ pub struct Reasons<'a> {
 
 impl Reasons<'_> {
     fn read(&self, field: &Field) -> Option<&str> {
-        let name = field.text()?;
-        let raisers = (self.rules.iter()).filter(|rule| rule.condition.as_deref() == Some(name));
-        let raisers: BTreeSet<_> = raisers.map(|rule| rule.reason.as_str()).collect();
-        if raisers.is_empty() || self.known.contains(name) {
-            return field.one_of("reason", &self.known.iter().copied().collect::<Vec<_>>());
-        }
-        field.refuse(format_args!(
-            "{name} is a condition; name the reasons that raise it: {}",
-            Vec::from_iter(raisers).join(", ")
-        ))
+        field.reason("reason", &self.known, self.rules.iter().copied())
     }
 }
 

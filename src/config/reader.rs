@@ -6,7 +6,13 @@ use std::{
 
 use super::keys::{self, Key};
 use crate::{
-    model::{max_nodes::MaxNodes, names, options::parse_url, time::parse_duration},
+    model::{
+        max_nodes::MaxNodes,
+        names,
+        options::parse_url,
+        rule::{Rule, advice_on_condition},
+        time::parse_duration,
+    },
     yaml::{Value, YamlNode},
 };
 
@@ -236,6 +242,20 @@ impl<'a> Field<'a> {
             "unknown {what} {}; the nearest is {nearest:?}{all}",
             quoted_key(text)
         ))
+    }
+
+    /// As [`Self::one_of`], with advice where a condition of `rules` is named in place of a reason.
+    pub fn reason<'k, 'r>(
+        &self,
+        what: &str,
+        known: &[&'k str],
+        rules: impl IntoIterator<Item = &'r Rule>,
+    ) -> Option<&'k str> {
+        let name = self.text()?;
+        match advice_on_condition(name, rules).filter(|_| !known.contains(&name)) {
+            Some(advice) => self.refuse(advice),
+            None => self.one_of(what, known),
+        }
     }
 
     pub fn parse<T: FromStr<Err = String>>(&self) -> Option<T> {

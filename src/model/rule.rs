@@ -1,6 +1,6 @@
 //! What a finding means: its reason, how it counts and which condition it raises.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc, time::Duration};
 
 /// The event source of every rule that names no other.
 pub const COMPONENT: &str = "nodevigil";
@@ -80,6 +80,21 @@ impl Rule {
             promotion: None,
         }
     }
+}
+
+/// What to tell someone who has named a condition in place of a reason. Nothing if `name` is no such condition.
+pub fn advice_on_condition<'a>(
+    name: &str,
+    rules: impl IntoIterator<Item = &'a Rule>,
+) -> Option<String> {
+    let raisers = (rules.into_iter()).filter(|rule| rule.condition.as_deref() == Some(name));
+    let reasons = Vec::from_iter(raisers.map(|rule| &*rule.reason).collect::<BTreeSet<_>>());
+    (!reasons.is_empty()).then(|| {
+        format!(
+            "{name} is a condition; name the reasons that raise it: {}",
+            reasons.join(", ")
+        )
+    })
 }
 
 /// Which findings give an event and add to `problem_counter`.

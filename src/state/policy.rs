@@ -9,6 +9,7 @@ use crate::{
         names,
         node::annotation,
         plan::{NodeLabels, Plan},
+        rule::advice_on_condition,
         silence::{self, NodeMarks, Silence},
         time::Now,
     },
@@ -102,18 +103,12 @@ impl State {
         } else if reasons().any(|known| known == reason) {
             Ok(())
         } else {
-            let raisers = self
-                .plan
-                .rules
-                .iter()
-                .filter(|it| it.condition.as_ref() == Some(reason));
-            let raisers = Vec::from_iter(raisers.map(|it| &*it.reason).collect::<BTreeSet<_>>());
-            Err(match names::nearest(reason, reasons()) {
-                Some(nearest) if raisers.is_empty() => {
+            let nearest = names::nearest(reason, reasons()).map_or("", String::as_str);
+            Err(
+                advice_on_condition(reason, &self.plan.rules).unwrap_or_else(|| {
                     format!("no rule here has that reason; the nearest is {nearest}")
-                }
-                _ => format!("name a reason, and not a condition: {}", raisers.join(", ")),
-            })
+                }),
+            )
         }
     }
 

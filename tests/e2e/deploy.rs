@@ -335,6 +335,30 @@ fn with_no_privilege_the_kernels_log_comes_from_the_journal_and_only_the_state_i
 }
 
 #[test]
+fn the_chart_takes_a_fleets_policy_and_refuses_a_pool_that_blinds_the_default_gate() {
+    let with_pool = |disabled: &str| {
+        json!({"config": {
+            "pools": [{"name": "db", "nodeSelector": "pool=db", "disable": [disabled], "checks": {"units": {"critical": ["a.service"]}}}],
+            "promote": [{"reason": "SoftLockup", "count": 3, "within": "1h", "condition": "KernelUnstable"}],
+            "silences": [{"reason": "NvmeTimeout", "until": "2099-02-01T00:00:00Z"}],
+            "nodeReadinessRules": {"enabled": true, "maxNodes": "5%"},
+        }})
+    };
+    let objects = install(&with_pool("zombies"));
+    let config = text(&find(&objects, "ConfigMap", "trial")["data"]["config.yaml"]);
+    run(
+        nodevigil().args(["validate", "--config=/dev/stdin"]),
+        config,
+    )
+    .success();
+    assert!(
+        helm_template(&with_pool("kubelet"))
+            .stderr
+            .contains("the pool db disables kubelet")
+    );
+}
+
+#[test]
 fn a_base_url_makes_each_runbook_a_link() {
     let values =
         json!({"prometheusRule": {"enabled": true, "runbookBaseUrl": "https://git.example/n/"}});

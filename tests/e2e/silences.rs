@@ -121,7 +121,7 @@ fn a_bad_item_is_an_event_and_the_good_ones_count() {
     let told = Value::from(node.events("AnnotationIgnored")).to_string();
     for cause in [
         "the nearest is Empty",
-        "not a condition: Empty",
+        "the reasons that raise it: Empty",
         "its end is not a time",
         "write REASON=TIME",
         "has passed",

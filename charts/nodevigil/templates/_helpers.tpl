@@ -68,6 +68,12 @@ metadata:
     {{- $enabled := true }}
     {{- range get $raisers (dig "condition" "type" "" .) | default list }}
       {{- if has . ($config.disable | default list) }}{{ $enabled = false }}{{ end }}
+      {{- $raiser := . }}
+      {{- range $config.pools }}
+        {{- if and $enabled (has $raiser (.disable | default list)) }}
+          {{- fail (printf "the pool %s disables %s, which the node-health gate waits for: take that out of nodeHealth.requires" .name $raiser) }}
+        {{- end }}
+      {{- end }}
     {{- end }}
     {{- if $enabled }}{{ $requires = append $requires . }}{{ end }}
   {{- end }}

@@ -225,22 +225,22 @@ fn near_miss<'a>(kind: &str, known: &'a Known) -> Option<&'a str> {
     if ours.clone().any(|ours| ours == kind) {
         return None;
     }
-    let typed = kind.to_lowercase();
-    let slips = |ours: &str| strsim::damerau_levenshtein(&typed, &ours.to_lowercase());
-    // `CpuProblem` and `Port2Down` are names of their own, and no slips for `GpuProblem` and `Port1Down`.
-    let digits = |text: &str| text.replace(|letter: char| !letter.is_ascii_digit(), "");
-    let is_other_word = |ours: &str| {
-        ours.len() == kind.len()
-            && ours
-                .get(1..)
-                .zip(kind.get(1..))
-                .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
-            && slips(ours) == 1
+    let slips = |ours: &'a str| {
+        Some((
+            count_slips(&kind.to_lowercase(), &ours.to_lowercase())?,
+            ours,
+        ))
     };
-    let is_opposite = |ours: &str| ours.to_lowercase().replacen("un", "", 1) == typed;
-    ours.filter(|ours| {
-        slips(ours) <= (ours.len() / 7).min(2) && (slips(ours) == 0 || !is_opposite(ours))
-    })
-    .filter(|ours| !is_other_word(ours) && digits(ours) == digits(kind))
-    .min_by_key(|ours| slips(ours))
+    Some(ours.filter_map(slips).min()?.1)
+}
+
+/// Nothing if they are too many, or if it is another name: `cpuproblem` for `gpuproblem`,
+/// `kubelethealthy` for `kubeletunhealthy`, or `port2down` for `port1down`.
+fn count_slips(typed: &str, ours: &str) -> Option<usize> {
+    let slips = strsim::damerau_levenshtein(typed, ours);
+    let digits = |text: &str| text.replace(|letter: char| !letter.is_ascii_digit(), "");
+    let is_another_name = typed.get(1..) == ours.get(1..)
+        || ours.replacen("un", "", 1) == typed
+        || digits(typed) != digits(ours);
+    (slips == 0 || (slips <= (ours.len() / 7).min(2) && !is_another_name)).then_some(slips)
 }
