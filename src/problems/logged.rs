@@ -95,6 +95,11 @@ impl Problems {
                     self.take_match(found, reach, replays, pods, now);
                 }
             }
+            // A storm's reports cost far less if each is freed before the next is made. Only a
+            // command, which keeps no history, wants them back.
+            if self.recorder.is_some() && self.ledger.has_changes() {
+                self.hand_on_changes(now);
+            }
         }
     }
 

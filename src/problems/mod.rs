@@ -236,8 +236,15 @@ impl Problems {
         }
     }
 
-    /// Hands the ledger's changes to the events, the metrics, the history and the log, and returns them.
+    /// Call at the end of each step. Returns the ledger's changes that were still to be handed on.
     pub fn publish(&mut self, now: Now) -> Vec<Change> {
+        let changes = self.hand_on_changes(now);
+        self.record_evidence(now);
+        changes
+    }
+
+    /// To the events, the metrics, the history and the log.
+    fn hand_on_changes(&mut self, now: Now) -> Vec<Change> {
         self.follow_silences(now);
         let mut changes = self.ledger.take_changes();
         self.mark_silenced(&mut changes);

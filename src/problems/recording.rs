@@ -92,10 +92,7 @@ impl Problems {
     }
 
     pub(super) fn record(&mut self, changes: &[Change], now: Now) {
-        let (retired, excerpts) = (
-            std::mem::take(&mut self.retired),
-            std::mem::take(&mut self.excerpts),
-        );
+        let retired = std::mem::take(&mut self.retired);
         let Some(recorder) = &mut self.recorder else {
             return;
         };
@@ -136,13 +133,18 @@ impl Problems {
                 raised.extend(rule.condition.clone());
             }
         }
-        for (log, excerpt) in excerpts {
-            recorder.take_excerpt(&log, &excerpt);
-        }
-        recorder.tick(now);
         raised.dedup();
         for kind in raised {
             self.refresh(&kind, now);
+        }
+    }
+
+    pub(super) fn record_evidence(&mut self, now: Now) {
+        if let Some(recorder) = &mut self.recorder {
+            for (log, excerpt) in self.excerpts.drain(..) {
+                recorder.take_excerpt(&log, &excerpt);
+            }
+            recorder.tick(now);
         }
     }
 

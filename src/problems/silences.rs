@@ -71,7 +71,9 @@ impl Problems {
     /// Gives each problem that has outlasted its silence an event.
     pub(super) fn follow_silences(&mut self, now: Now) {
         let unsilenced = self.ledger.silence(|rule, message| {
-            (self.rules.get(rule)).is_some_and(|it| self.silences.cover(&it.rule.reason, message))
+            !self.silences.live.is_empty()
+                && (self.rules.get(rule))
+                    .is_some_and(|it| self.silences.cover(&it.rule.reason, message))
         });
         for problem in unsilenced {
             self.mark(Unsaved::Condition);
