@@ -105,14 +105,16 @@ pub fn parse(parser: &str, bytes: &[u8], scratch: &Path) {
 
 /// The bytes follow a sound first line, as the history and as the record of pods.
 fn read_history(bytes: &[u8], folder: &Path) {
-    for (file, kind) in [
-        ("history", "history"),
-        ("pods-api", "pods"),
-        ("pods-file", "pods"),
+    for (file, header) in [
+        ("history", r#"{"history":{"version":1,"node":"vm"}}"#),
+        (
+            "pods-file",
+            r#"{"opening":{"header":{"version":1,"node":"vm"}}}"#,
+        ),
     ] {
-        let header = format!("{{\"{kind}\":{{\"version\":1,\"node\":\"vm\"}}}}\n");
         let path = folder.join(format!("{file}.jsonl"));
-        fs::write(path, [header.as_bytes(), bytes].concat()).expect("the folder is writable");
+        fs::write(path, [header.as_bytes(), b"\n", bytes].concat())
+            .expect("the folder is writable");
     }
     let (store, now) = (
         history::Store::new(folder, "vm", &Boot::default()),

@@ -166,7 +166,8 @@ check_ext4() {
 
   step "An ext4 error below a runtime's folder is a condition"
   break_ext4 /var/lib/docker
-  wait_for_condition ReadonlyFilesystem True loop1
+  # The journal's abort comes first, and a new message alone can take a minute to reach the Node.
+  wait_for_condition ReadonlyFilesystem True "loop1.: Remounting"
 }
 
 check_replacement() {

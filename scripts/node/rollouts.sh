@@ -19,11 +19,16 @@ wait
 END
   write_image "$share/etcd.tar" localhost/etcd:test '["/bin/etcd"]' "amd64=$root"
   KUBEADM_INIT_DRYRUN_DIR=$share kubeadm init phase etcd local --dry-run --config=/dev/stdin >"$run/kubeadm.log" <<'END'
-{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration, localAPIEndpoint: {advertiseAddress: 10.0.2.15},
-  nodeRegistration: {name: vm, criSocket: "unix:///nonexistent"}, timeouts: {controlPlaneComponentHealthCheck: 40s}}
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {advertiseAddress: 10.0.2.15}
+nodeRegistration: {name: vm, criSocket: "unix:///nonexistent"}
+timeouts: {controlPlaneComponentHealthCheck: 40s}
 ---
-{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: v1.34.3,
-  etcd: {local: {imageRepository: localhost, imageTag: test, dataDir: /var/lib/etcd}}}
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.34.3
+etcd: {local: {imageRepository: localhost, imageTag: test, dataDir: /var/lib/etcd}}
 END
   on_node "ctr --namespace k8s.io images import /share/etcd.tar; cp /share/etcd.yaml $manifests/" >/dev/null
 }

@@ -75,6 +75,7 @@ fn measure(binary: &Path) -> Vec<(&'static str, f64)> {
     )
     .unwrap();
     fs::write(folder.path().join("stats.json"), stats_config().to_string()).unwrap();
+    node.taint("example.com/dedicated");
     let kubeconfig = (node.cluster).write_kubeconfig(folder.path(), &node.agent_token());
     let mut command = npd::command(binary.as_os_str(), &kmsg.path, &node, folder.path());
     command

@@ -244,3 +244,21 @@ fn the_pods_of_an_earlier_time_come_with_their_later_end() {
         (vec![(Source::Api, Now::at(100).wall)], vec![])
     );
 }
+
+#[test]
+fn a_stored_record_of_version_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let stored = include_str!("../../../tests/data/state/pods-version-1.jsonl");
+    let shown = include_str!("../../../tests/data/state/pods-version-1.shown.json");
+    fs::write(folder.path().join("pods-file.jsonl"), stored).unwrap();
+    let run = Run::start(&folder, "vm", 0);
+    assert_eq!(
+        serde_json::to_value(run.after(None).unwrap()).unwrap(),
+        serde_json::from_str::<serde_json::Value>(shown).unwrap()
+    );
+    assert!(
+        stored
+            .lines()
+            .all(|line| serde_json::from_str::<Line>(line).is_ok())
+    );
+}
