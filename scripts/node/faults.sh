@@ -102,7 +102,14 @@ check_network_faults() {
   follow BondDegraded NicErrors DnsFailing EgressFailing
 }
 
+has_no_failed_unit() {
+  look
+  shows 'nodevigil_problem_active.reason="UnitFailed". 0'
+}
+
 check_unit_faults() {
+  # The kubelet's loop on the hung mount counts as one failure until its restarts are 10 minutes old.
+  wait_for "the earlier failures to end" has_no_failed_unit
   fault "A unit fails" UnitFailed - "backup.service failed with result 'exit-code'" \
     "printf '[Service]\nType=oneshot\nExecStart=test -e /run/backup-works\n' >/etc/systemd/system/backup.service
     ! systemctl start backup" "touch /run/backup-works; systemctl start backup"
