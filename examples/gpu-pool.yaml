@@ -1,5 +1,5 @@
 # A pool of nodes with 8 NVIDIA GPUs, NVSwitches and 8 InfiniBand ports each.
-# Give it to a release of its own, with a nodeSelector for that pool, since `expected` holds for every node that reads it.
+# `expected` holds for every node that reads it. In a mixed cluster, put `checks` and `gates` below an entry of `pools`.
 #
 # Register nodes with: nodevigil.io/gpu-not-ready:NoSchedule
 #

@@ -60,8 +60,24 @@ impl YamlNode {
         }
     }
 
+    /// The lines of each value that has one of these keys, at any depth.
+    pub fn lines_below(&self, keys: &[&str]) -> Vec<RangeInclusive<usize>> {
+        let below = |(key, value): &(Self, Self)| {
+            if keys.iter().any(|it| key.text() == Some(it)) {
+                vec![key.line..=*value.lines().end()]
+            } else {
+                value.lines_below(keys)
+            }
+        };
+        match &self.value {
+            Value::Scalar { .. } => Vec::new(),
+            Value::List(items) => items.iter().flat_map(|it| it.lines_below(keys)).collect(),
+            Value::Map(entries) => entries.iter().flat_map(below).collect(),
+        }
+    }
+
     /// From its own line to that on which its last value begins.
-    pub fn lines(&self) -> RangeInclusive<usize> {
+    fn lines(&self) -> RangeInclusive<usize> {
         let last = match &self.value {
             Value::Scalar { .. } => None,
             Value::List(items) => items.last(),

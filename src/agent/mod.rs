@@ -102,7 +102,7 @@ pub async fn run(launch: Launch) -> Result<()> {
         taints: reporting.is_some_and(|reporting| reporting.taints),
     };
     let sends_events = reporting.is_some_and(|reporting| reporting.events);
-    let is_shadow = reach.reads && !reach.taints;
+    let is_shadow = reach.is_shadow();
     let ((folder, stored), boot) = tokio::join!(state_file::load(state_dir), boot_of(&host));
     let history = Arc::new(history::Store::new(&folder.path, &node_name, &boot));
     let pod_record = Arc::new(history.pod_record(host::now()));
@@ -127,7 +127,7 @@ pub async fn run(launch: Launch) -> Result<()> {
         )
     });
     let (mut state, planner, config_watch) = first_state(loader, stored, context, reach, &inputs)?;
-    state.pods.recall(snapshots);
+    state.pods.recall(snapshots, host::now());
     if let Some(new) = state.keep_history(recalled, host::now()) {
         tokio::spawn(look_at_last_boot(host.clone(), new, boot, inputs.clone()));
     }
@@ -154,7 +154,7 @@ pub async fn run(launch: Launch) -> Result<()> {
     run_until_stopped(agent, inbox, asked, signals, config_watch).await
 }
 
-/// Those that reload the config, and the two that stop the agent.
+/// SIGHUP reloads the config. The other two stop the agent.
 struct Signals {
     hang_up: Signal,
     terminate: Signal,

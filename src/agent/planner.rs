@@ -23,15 +23,18 @@ pub struct Reach {
 }
 
 impl Reach {
+    pub fn is_shadow(self) -> bool {
+        self.reads && !self.taints
+    }
+
     fn fit(self, mut plan: Plan) -> Arc<Plan> {
-        let is_shadow = self.reads && !self.taints;
         plan.settings.pods.api &= self.reads;
         for gate in &mut plan.gates {
-            gate.dry_run |= is_shadow;
+            gate.dry_run |= self.is_shadow();
         }
         plan.settings.readiness_rules.take_if(|_| !self.reads);
         if let Some(rules) = &mut plan.settings.readiness_rules {
-            rules.dry_run = is_shadow;
+            rules.dry_run = self.is_shadow();
         }
         Arc::new(plan)
     }

@@ -97,7 +97,7 @@ pub async fn recall_pods(record: &Arc<pods::Record>, folder: &StateFolder) -> [p
         return Default::default();
     }
     let reader = record.clone();
-    let read = Detached::default().run(LOAD_TIMEOUT, move || reader.recall());
+    let read = Detached::default().run(LOAD_TIMEOUT, move || reader.reopen());
     let recalled = read.await.flatten().inspect(|it| record.resume(it));
     recalled.map_or_else(
         |error| {

@@ -18,6 +18,7 @@ use super::tainted::TaintedNode;
 use crate::model::{
     node::{Metadata, Taint, time_if_readable},
     slot::{Purpose, Slot, SlotClaim, SlotRequest},
+    time::between,
 };
 
 pub const GATE_LABEL: &str = "nodevigil.io/gate";
@@ -57,9 +58,8 @@ impl Lease {
     }
 
     fn is_busy(&self, cooldown: Duration, now: Timestamp) -> bool {
-        let rested = |freed| Duration::try_from(now.duration_since(freed)).unwrap_or_default();
         self.holder().is_some()
-            || (self.spec.renew_time).is_some_and(|freed| rested(freed) < cooldown)
+            || (self.spec.renew_time).is_some_and(|freed| between(freed, now) < cooldown)
     }
 
     fn was_freed_in_the_future(&self, now: Timestamp) -> bool {

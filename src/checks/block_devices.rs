@@ -10,7 +10,7 @@ use std::{io, time::Duration};
 use futures_util::future::BoxFuture;
 
 use super::{
-    context::{CheckContext, attribute, cannot_read},
+    context::{CheckContext, cannot_read},
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{

@@ -170,7 +170,7 @@ impl CheckContext {
 
     pub fn parse<T>(&self, path: &str, parse: fn(&str) -> Option<T>) -> Result<T, NoResult> {
         let text = (self.read_kernel_file(path)).map_err(|error| cannot_read(path, &error))?;
-        parse(&text).ok_or_else(|| cannot_read(path, &"it has an unknown format"))
+        parse(&text).ok_or_else(|| malformed(path))
     }
 
     pub fn read_number(&self, path: &str) -> Result<u64, NoResult> {
@@ -256,4 +256,8 @@ pub fn entries(host: &Host, folder: &str) -> Result<Vec<String>, NoResult> {
 
 pub fn cannot_read(what: &str, cause: &dyn std::fmt::Display) -> NoResult {
     NoResult::CannotCheck(format!("cannot read {what}: {cause}"))
+}
+
+pub fn malformed(path: &str) -> NoResult {
+    cannot_read(path, &"it has an unknown format")
 }

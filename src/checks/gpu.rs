@@ -87,9 +87,14 @@ impl Check for Gpus {
             };
             match report {
                 Ok(gpus) => findings.extend(report::judge(&gpus)),
-                Err(why) => findings.extend(
-                    [NEEDS_RESET, MEMORY_FAILED, THROTTLED].map(|it| it.without_result(&why)),
-                ),
+                Err(why) => {
+                    let unjudged = [NEEDS_RESET, MEMORY_FAILED, THROTTLED];
+                    findings.extend(unjudged.map(|it| it.without_result(&why)));
+                    // The bus has judged the PCIe links, and only the report tells of NVLink.
+                    if let NoResult::CannotCheck(cause) = &why {
+                        findings.push(LINK_DEGRADED.unknown(cause));
+                    }
+                }
             }
             Ok(findings)
         })

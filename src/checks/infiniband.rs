@@ -12,7 +12,7 @@ use std::{
 use futures_util::future::BoxFuture;
 
 use super::{
-    context::{CheckContext, NoResult, attribute, cannot_read, entries},
+    context::{CheckContext, NoResult, attribute, entries, malformed},
     spec::{Check, CheckResult, CheckSpec, Delay, Reason},
 };
 use crate::{
@@ -257,8 +257,7 @@ fn state(host: &Host, path: &str) -> Result<Option<String>, NoResult> {
             .filter(|(number, _)| number.parse::<u8>().is_ok())?;
         (word.len() < 32).then(|| word.to_owned())
     };
-    let malformed = || cannot_read(path, &"it has an unknown format");
     attribute(host, path)?
-        .map(|text| word(text).ok_or_else(malformed))
+        .map(|text| word(text).ok_or_else(|| malformed(path)))
         .transpose()
 }

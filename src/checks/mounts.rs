@@ -71,18 +71,16 @@ impl Check for Mounts {
                 Ok(table) => table,
                 Err(error) => {
                     let why = cannot_read(TABLE, &error);
-                    let mut findings: Vec<_> = (SPEC.reasons.iter())
-                        .map(|it| it.without_result(&why))
-                        .collect();
                     // Where the agent has never had a table, the kernel's log alone decides the conditions.
-                    if is_absent(&error) && !cx.has_seen(&HUNG.id()) {
-                        findings.splice(
-                            ..2,
-                            [own::READ_ONLY, own::SHUT_DOWN]
-                                .map(|it| it.absent("there is no mount table")),
-                        );
-                    }
-                    return Ok(findings);
+                    let never_had = is_absent(&error) && !cx.has_seen(&HUNG.id());
+                    let own = [own::READ_ONLY, own::SHUT_DOWN].map(|it| {
+                        if never_had {
+                            it.absent("there is no mount table")
+                        } else {
+                            it.without_result(&why)
+                        }
+                    });
+                    return Ok(own.into_iter().chain([HUNG.without_result(&why)]).collect());
                 }
             };
             let mut findings = own::judge(cx, facts, table.own).await;

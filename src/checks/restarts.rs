@@ -360,6 +360,20 @@ mod tests {
         assert!(findings[0].message.contains("20m: 1 "), "{findings:?}");
     }
 
+    #[test]
+    fn k3s_does_not_join_anew_when_it_writes_over_its_kubeconfig() {
+        let path = "/var/lib/rancher/k3s/agent/kubelet.kubeconfig";
+        let node = Fixture::with(&[(path, "")]);
+        let kubelet = &node.host.facts().kubelet;
+        let joined = kubelet.joined(&node.host).unwrap();
+        let later = joined + Duration::from_hours(1);
+        (File::create(node.path(path))
+            .unwrap()
+            .set_modified(later.into()))
+        .unwrap();
+        assert_eq!(kubelet.joined(&node.host), Some(joined));
+    }
+
     #[tokio::test]
     async fn a_missing_journal_is_unknown_only_on_a_node_with_a_kubelet_and_systemd() {
         let mut node = Node::checking("restarts");

@@ -17,7 +17,8 @@ use super::context::NoResult;
 use crate::{
     host::{
         self, Host, lock,
-        wait::{Changes, StopHandle, Waiter, Wake, stop_handle},
+        own_inotify::OwnInotify,
+        wait::{StopHandle, Waiter, Wake, stop_handle},
     },
     logs::journal::Reader,
     model::time::Now,
@@ -116,7 +117,7 @@ impl UnitJournal {
 }
 
 fn listen(journal: &Weak<UnitJournal>, waiter: &Waiter) {
-    let (mut changes, mut folders) = (Changes::new(), Vec::new());
+    let (mut changes, mut folders) = (OwnInotify::new(), Vec::new());
     while let Some(journal) = journal.upgrade() {
         while !changes.take().is_empty() {}
         let is_watched = changes.watch(&folders);

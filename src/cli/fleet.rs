@@ -17,7 +17,7 @@ use crate::{
         node::{DEFAULT_HEARTBEAT, Node, NodeCondition, annotation},
         selector::Selector,
         silence::{self, SILENCED, SilenceView},
-        time::parse_duration,
+        time::{between, parse_duration},
     },
 };
 
@@ -115,9 +115,8 @@ impl<'a> Report<'a> {
             .annotation(annotation::HEARTBEAT_PERIOD)
             .and_then(parse_duration);
         let silent_after = SHORTEST_SILENCE.max(period.unwrap_or(DEFAULT_HEARTBEAT) * 2);
-        let age = |beat| Duration::try_from(now.duration_since(beat)).unwrap_or_default();
         let agent = match last_heartbeat {
-            Some(beat) if age(beat) > silent_after => Agent::Silent,
+            Some(beat) if between(beat, now) > silent_after => Agent::Silent,
             Some(_) => Agent::Alive,
             None => Agent::Absent,
         };

@@ -7,12 +7,13 @@ use jiff::Timestamp;
 use super::{
     Outcome, Shared,
     output::{self, BAD, Format, PLAIN, Table, UNSURE},
-    remote::{Agent, Forbidden, Namespace, TooOld, needing},
+    remote::{Agent, Forbidden, Namespace, TooOld, needing, read_node_if_allowed},
+    when,
 };
 use crate::{
     cluster::{Api, nodes},
     history::{Entry, Filter},
-    model::{event::Incident, node::Node, time::between},
+    model::{event::Incident, time::between},
 };
 
 #[derive(Debug, Args)]
@@ -23,7 +24,7 @@ pub struct Flags {
     #[command(flatten)]
     namespace: Namespace,
     /// Only what went on since then: a span such as 90m or 7d, or a time
-    #[arg(long, value_parser = output::moment, value_name = "WHEN")]
+    #[arg(long, value_parser = when::parse, value_name = "WHEN")]
     since: Option<Timestamp>,
     /// Only these reasons
     #[arg(long, value_delimiter = ',', value_name = "REASON")]
@@ -51,10 +52,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
         return print(entries(&Agent::local(shared), &filter).await?);
     };
     let api = shared.operators_api().await?;
-    let node = match read_node(&api, name).await {
-        Err(error) if error.is::<Forbidden>() => None,
-        node => Some(node?),
-    };
+    let node = read_node_if_allowed(&api, name).await?;
     let asked = async {
         let agent = Agent::on_node(shared, &api, &flags.namespace, name, node.as_ref()).await?;
         entries(&agent, &filter).await
@@ -75,16 +73,6 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     let cause = crate::model::text::one_line(&format!("{error:#}"));
     print((events, Some(format!("{cause}; {stand_in}"))))
 }
-
-pub async fn read_node(api: &Api, name: &str) -> Result<Node> {
-    let node = nodes::read_node(api, name).await;
-    let node = node.map_err(|failure| needing("get nodes", failure))?;
-    Ok(node.ok_or_else(|| NoSuchNode(name.to_owned()))?)
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("there is no Node {0:?}")]
-pub struct NoSuchNode(String);
 
 /// From an older agent, what it has instead, with a word on that.
 pub async fn entries(agent: &Agent, filter: &Filter) -> Result<(Vec<Entry>, Option<String>)> {

@@ -3,8 +3,7 @@
 use serde::Serialize;
 
 use crate::{
-    checks::CHECKS,
-    kernel,
+    checks, kernel,
     model::{
         gate::Mode,
         plan::{NodeLabels, Plan, Probe, Task},
@@ -125,11 +124,7 @@ fn of_probe(probe: &Probe, plan: &Plan) -> Option<Part> {
     let every = format!("every {}", show_duration(probe.interval));
     match &probe.task {
         Task::Check { name, options } => {
-            let reasons = CHECKS
-                .iter()
-                .find(|check| check.name == *name)?
-                .reasons
-                .iter();
+            let reasons = checks::find(name)?.reasons.iter();
             let rules = reasons.filter_map(|it| {
                 plan.rules
                     .iter()

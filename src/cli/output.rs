@@ -11,12 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::{
-    condition::Status,
-    event::Incident,
-    text::one_line,
-    time::{parse_duration, show_duration},
-};
+use crate::model::{condition::Status, event::Incident, text::one_line, time::show_duration};
 
 /// A table holds no more rows than this, so endless input takes no more memory.
 const PAGE: usize = 500;
@@ -70,6 +65,11 @@ pub fn unless_closed(printed: io::Result<()>) -> io::Result<()> {
     }
 }
 
+/// Whether the reader, such as `head`, has seen enough.
+pub fn is_closed(error: &anyhow::Error) -> bool {
+    (error.downcast_ref::<io::Error>()).is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}
+
 /// "1 problem" or "2 problems".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -82,25 +82,7 @@ pub fn age(time: Timestamp) -> String {
 
 /// Such as `2027-01-31 03:14:09`, in UTC.
 pub fn date(time: Timestamp) -> String {
-    format!("{time:.0}").trim_end_matches('Z').replace('T', " ")
-}
-
-/// Reads a time, a date, or a span before now, such as `90m` or `7d`.
-pub fn moment(text: &str) -> Result<Timestamp, String> {
-    let (days, rest) = text.split_once('d').unwrap_or(("0", text));
-    let rest = if rest.is_empty() && !text.is_empty() {
-        Some(Duration::ZERO)
-    } else {
-        parse_duration(rest)
-    };
-    let span = (days.parse::<u16>().ok().zip(rest))
-        .map(|(days, rest)| Duration::from_hours(24) * days.into() + rest);
-    let spelled = ["", "Z", "T00:00Z"].map(|end| [text, end].concat());
-    (span.and_then(|span| Timestamp::now().checked_sub(span).ok()))
-        .or_else(|| spelled.iter().find_map(|it| it.parse().ok()))
-        .ok_or_else(|| {
-            "it is not a span such as 90m or 7d, or a time such as 2027-01-31T03:00:00Z".to_owned()
-        })
+    time.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
 /// The longer the span, the coarser its last unit.

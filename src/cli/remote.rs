@@ -18,13 +18,13 @@ use tokio::{net::TcpStream, time::timeout};
 use super::Shared;
 use crate::{
     cluster::{
-        Api, DEFAULT_NAMESPACE, Failure,
+        Api, DEFAULT_NAMESPACE, Failure, nodes,
         tunnel::{self, AgentPod},
     },
     model::{
         condition::Status,
         node::{ALIAS_PREFIX, Node},
-        time::show_duration,
+        time::no_answer_within,
     },
 };
 
@@ -177,7 +177,7 @@ async fn get_locally(address: SocketAddr, route: &str) -> Result<Response<Incomi
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T> {
-    (timeout(limit, work).await).map_err(|_| anyhow!("no answer within {}", show_duration(limit)))
+    (timeout(limit, work).await).map_err(|_| anyhow!(no_answer_within(limit)))
 }
 
 /// The whole body of a success.
@@ -204,3 +204,21 @@ pub async fn body_of(response: Response<Incoming>, route: &str) -> Result<Vec<u8
 #[derive(Debug, thiserror::Error)]
 #[error("the agent is an older one, which has no {0}")]
 pub struct TooOld(pub String);
+
+pub async fn read_node(api: &Api, name: &str) -> Result<Node> {
+    let node = nodes::read_node(api, name).await;
+    let node = node.map_err(|failure| needing("get nodes", failure))?;
+    Ok(node.ok_or_else(|| NoSuchNode(name.to_owned()))?)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no Node {0:?}")]
+pub struct NoSuchNode(String);
+
+/// For a command that can do without the Node.
+pub async fn read_node_if_allowed(api: &Api, name: &str) -> Result<Option<Node>> {
+    match read_node(api, name).await {
+        Err(error) if error.is::<Forbidden>() => Ok(None),
+        node => node.map(Some),
+    }
+}

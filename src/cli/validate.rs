@@ -193,7 +193,11 @@ fn print_manifests(verdicts: &[FileVerdict], faulty: usize, kubelet_minor: u32) 
         let (style, word, why) = match (&verdict.cause, &verdict.shadowed_by) {
             (Some(cause), _) => (
                 BAD,
-                "refused",
+                if verdict.is_past_limit {
+                    "not judged"
+                } else {
+                    "refused"
+                },
                 cause
                     .strip_prefix(&format!("{}: ", verdict.file))
                     .unwrap_or(cause)
@@ -212,9 +216,11 @@ fn print_manifests(verdicts: &[FileVerdict], faulty: usize, kubelet_minor: u32) 
         }
     }
     table.finish()?;
+    let is_sure = verdicts.iter().all(|it| !it.is_past_limit);
     output::line(&format!(
-        "{}, of which a 1.{kubelet_minor} kubelet would run {}",
+        "{}, of which a 1.{kubelet_minor} kubelet would run {}{}",
         counted(verdicts.len(), "file"),
+        if is_sure { "" } else { "at least " },
         verdicts.len() - faulty
     ))
 }

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt, io,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -21,8 +21,8 @@ use tokio::time::timeout;
 
 use super::server::Server;
 use crate::{
-    host::http::root_cause,
-    model::{text::one_line, time::show_duration},
+    host::{self, http::root_cause},
+    model::{text::one_line, time::no_answer_within},
 };
 
 /// An admission webhook may take 30 s, and the server itself gives a write up after 34 s.
@@ -264,11 +264,7 @@ impl Api {
         let code = response
             .as_ref()
             .map_or(0, |response| response.status().as_u16());
-        *self
-            .shared
-            .requests
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        *host::lock(&self.shared.requests)
             .entry((verb, code))
             .or_default() += 1;
         let response = response.map_err(|failure| {
@@ -317,20 +313,13 @@ impl Api {
     }
 
     pub async fn within_deadline<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        timeout(self.timeout, work).await.map_err(|_| {
-            Failure::new(
-                0,
-                format_args!("no answer within {}", show_duration(self.timeout)),
-            )
-        })
+        timeout(self.timeout, work)
+            .await
+            .map_err(|_| Failure::new(0, no_answer_within(self.timeout)))
     }
 
     /// By verb and HTTP status, with 0 for no answer.
     pub fn requests(&self) -> BTreeMap<(&'static str, u16), u64> {
-        self.shared
-            .requests
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+        host::lock(&self.shared.requests).clone()
     }
 }

@@ -153,7 +153,12 @@ pub async fn follow_node(link: Link, news: mpsc::Sender<NodeNews>, watch_is_opti
     let mut was_undecodable = false;
     let mut refusals = Retry::new("watch the Node", &poller.link.inputs);
     loop {
-        let news = match watch.next().await {
+        let update = watch.next().await;
+        // A list proves nothing, since a role may list and not watch.
+        if matches!(update, Update::Changed(_) | Update::Deleted(_)) {
+            refusals.succeeded();
+        }
+        let news = match update {
             Update::Listed(mut nodes) => nodes.pop().transpose().map(NodeNews::Read),
             Update::Changed(node) => node.map(NodeNews::Changed),
             Update::Deleted(node) => Ok(node.map_or(NodeNews::Read(None), NodeNews::Deleted)),

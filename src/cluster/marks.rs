@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{
     api::{Api, Call, Failure},
-    nodes::{Undecodable, decode_node, list_in_pages, read_node_json},
+    nodes::{Undecodable, decode_node, read_node_json},
+    pages::list_in_pages,
     taints,
 };
 use crate::model::{
@@ -141,7 +142,7 @@ pub async fn agent_pods(
 ) -> Result<BTreeMap<String, String>, Failure> {
     let selector = node.map(|name| format!("fieldSelector=spec.nodeName%3D{name}&"));
     let collection = format!("/api/v1/pods?{}", selector.unwrap_or_default());
-    let pods = list_in_pages(api, &collection, AgentPod::decode).await?;
+    let pods = list_in_pages(api, &collection, UnfinishedAgent::decode).await?;
     let agents = (pods.into_iter().flatten())
         .filter(|pod| pod.has_host_access || pod.namespace == namespace);
     Ok(agents
@@ -150,7 +151,7 @@ pub async fn agent_pods(
 }
 
 #[derive(Debug)]
-struct AgentPod {
+struct UnfinishedAgent {
     namespace: String,
     name: String,
     node: String,
@@ -158,7 +159,7 @@ struct AgentPod {
     has_host_access: bool,
 }
 
-impl AgentPod {
+impl UnfinishedAgent {
     fn decode(json: &str) -> Option<Self> {
         let pod: Value = serde_json::from_str(json).ok()?;
         let (metadata, spec) = (&pod["metadata"], &pod["spec"]);

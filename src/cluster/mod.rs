@@ -11,6 +11,7 @@ mod list;
 pub mod marks;
 mod node_cache;
 pub mod nodes;
+mod pages;
 mod proxy;
 mod readiness_rules;
 mod retry;

@@ -1,16 +1,11 @@
-//! How an operator's commands read Nodes and other objects of the whole cluster.
-
-use std::time::Duration;
+//! Reads Nodes, and their pods and events.
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use tokio::time::{Instant, sleep};
 
-pub use super::slots::Slots;
 use super::{
     api::{Api, Call, Failure},
-    list::list,
-    retry::wait_after,
+    pages::list_in_pages,
 };
 use crate::model::{
     names,
@@ -18,11 +13,7 @@ use crate::model::{
     selector::Selector,
 };
 
-/// As kubectl asks for.
-const PAGE: usize = 500;
-/// Twice Kubernetes' own target for a list of the whole cluster.
-const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
-const MAX_FRESH_STARTS: u32 = 5;
+pub use super::slots::Slots;
 
 pub async fn read_node(api: &Api, name: &str) -> Result<Option<Node>, Failure> {
     let json = read_node_json(api, name).await?;
@@ -135,40 +126,4 @@ pub async fn read_events(api: &Api, field: &str, value: &str) -> Result<Vec<Node
     let path = format!("/api/v1/namespaces/default/events?fieldSelector={selector}&");
     let events = list_in_pages(api, &path, |json| serde_json::from_str(json).ok()).await?;
     Ok(events.into_iter().flatten().collect())
-}
-
-/// `collection` ends in `?` or `&`. A server that is busy is asked again, for up to a minute a page.
-pub(super) async fn list_in_pages<T: Send + 'static>(
-    api: &Api,
-    collection: &str,
-    decode: fn(&str) -> T,
-) -> Result<Vec<T>, Failure> {
-    let api = api.with_timeout(PAGE_TIMEOUT);
-    let (mut all, mut token, mut fresh_starts) = (Vec::new(), String::new(), 0);
-    let (mut failures, mut give_up_at) = (0, Instant::now() + PAGE_TIMEOUT);
-    loop {
-        let mut query = form_urlencoded::Serializer::new(format!("limit={PAGE}"));
-        let query = query.extend_pairs((!token.is_empty()).then_some(("continue", &token)));
-        match list(&api, format!("{collection}{}", query.finish()), decode).await {
-            Ok((items, page)) => {
-                all.extend(items);
-                if page.next.is_empty() {
-                    return Ok(all);
-                }
-                (token, failures, give_up_at) = (page.next, 0, Instant::now() + PAGE_TIMEOUT);
-            }
-            // The token has outlived etcd's history.
-            Err(Failure { code: 410, .. }) if fresh_starts < MAX_FRESH_STARTS => {
-                (all, token, fresh_starts) = (Vec::new(), String::new(), fresh_starts + 1);
-            }
-            Err(failure) => {
-                let wait = wait_after(failures, &failure);
-                if !matches!(failure.code, 429 | 500..) || Instant::now() + wait > give_up_at {
-                    return Err(failure);
-                }
-                failures += 1;
-                sleep(wait).await;
-            }
-        }
-    }
 }

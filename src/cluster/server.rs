@@ -1,9 +1,6 @@
 //! One address of the API server, and the client for it.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use http::{Uri, Version};
@@ -25,7 +22,7 @@ use kube::{
 };
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
-use crate::host::http::basic_authentication;
+use crate::host::{self, http::basic_authentication};
 
 /// For one address. The next is tried after it.
 const TCP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -53,7 +50,7 @@ impl Server {
     }
 
     pub fn client(&self) -> Client {
-        (self.client.lock().unwrap_or_else(PoisonError::into_inner)).clone()
+        host::lock(&self.client).clone()
     }
 
     /// Only HTTP/1.1 can turn into a WebSocket.
@@ -64,7 +61,7 @@ impl Server {
     /// Left alone, a client reads a rotated token only after up to a minute.
     pub fn read_credentials_again(&self) {
         if let Ok(client) = client_for(&self.config, Version::HTTP_2) {
-            *self.client.lock().unwrap_or_else(PoisonError::into_inner) = client;
+            *host::lock(&self.client) = client;
         }
     }
 }

@@ -7,7 +7,7 @@ use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 
-use super::{Api, Failure, nodes::list_in_pages};
+use super::{Api, Failure, pages::list_in_pages};
 use crate::{host::http::root_cause, model::names};
 
 const NAME: &str = "nodevigil";

@@ -141,11 +141,14 @@ pub fn parse(
         .ok_or_else(|| lines.join("\n"))
 }
 
+/// The keys of the config and of the chart's values whose text no error may show.
+const MAY_HOLD_SECRETS: [&str; 6] = ["headers", "url", "urls", "command", "extraArgs", "extraEnv"];
+
 /// `nodeSelector: !spot` would otherwise be an empty selector, and `pattern: !a b` the pattern `b`.
 fn refuse_tags(text: &str, root: &yaml::YamlNode, mistakes: &Mistakes) {
-    let headers = root.get("pods").and_then(|pods| pods.get("headers"));
+    let secret_lines = root.lines_below(&MAY_HOLD_SECRETS);
     for yaml::UnknownTag { line, name } in yaml::unknown_tags(text) {
-        let cause = if headers.is_some_and(|headers| headers.lines().contains(&line)) {
+        let cause = if secret_lines.iter().any(|lines| lines.contains(&line)) {
             "YAML reads a word that starts with ! as a tag; put the text in quotes".to_owned()
         } else {
             format!(

@@ -225,6 +225,21 @@ fn one_run_names_every_mistake_with_its_file_and_line() {
 }
 
 #[test]
+fn a_secret_that_yaml_reads_as_a_tag_is_not_shown() {
+    for text in [
+        "plugins:\n- reason: A\n  command:\n  - /bin/check\n  - !s3cret\n",
+        "pools: [{name: a, nodeSelector: a=b, plugins: [{reason: A, command: [/a, !s3cret , b]}]}]",
+        "pods:\n  url: http://a\n  headers:\n    Token: !s3cret\n",
+    ] {
+        let told = try_plan(text).err().unwrap_or_default();
+        assert!(
+            told.contains("as a tag") && !told.contains("s3cret"),
+            "{told}"
+        );
+    }
+}
+
+#[test]
 fn each_mistake_is_told_once_with_its_cause() {
     let plugin = |keys| format!("plugins: [{{reason: A, {keys}}}]");
     let log = |keys| format!("logs: [{{{keys}, rules: []}}]");

@@ -10,7 +10,8 @@ use std::{
 use super::Text;
 use crate::host::{
     self,
-    wait::{Changes, StopHandle, Waiter, Wake, stop_handle},
+    own_inotify::OwnInotify,
+    wait::{StopHandle, Waiter, Wake, stop_handle},
 };
 
 /// A writer has this long between two writes before the file counts as whole.
@@ -31,7 +32,7 @@ pub fn start(
     thread::Builder::new()
         .name("config".to_owned())
         .spawn(move || {
-            let mut changes = Changes::new();
+            let mut changes = OwnInotify::new();
             let mut wake = Wake::TimedOut;
             while wake != Wake::Stop {
                 let rescan = if changes.watch(&places(&path)) {
@@ -60,7 +61,7 @@ fn places(path: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn until_quiet(waiter: &Waiter, changes: &Changes, path: &Path, rescan: Duration) -> Wake {
+fn until_quiet(waiter: &Waiter, changes: &OwnInotify, path: &Path, rescan: Duration) -> Wake {
     let mut wake = waiter.wait(changes.fd(), Some(rescan));
     let mut since = host::uptime();
     while wake == Wake::Readable {

@@ -17,7 +17,7 @@ use crate::model::{
     plan::{Probe, Task},
     slot::Slot,
     text::one_line,
-    time::{Boot, Now},
+    time::{Boot, Now, between},
 };
 
 #[derive(Debug)]
@@ -91,11 +91,7 @@ impl GateState {
             return Status::Unknown;
         };
         let closed = run.pretend.filter(|_| waiter.dry_run);
-        if closed.unwrap_or(run.tainted) || run.memory.is_adding() {
-            Status::True
-        } else {
-            Status::False
-        }
+        Status::from(closed.unwrap_or(run.tainted) || run.memory.is_adding())
     }
 
     pub fn is_tainted(&self, node: &Node) -> bool {
@@ -304,11 +300,7 @@ impl GateState {
             }
             run.pretend = Some(decision.order == Order::Add);
         };
-        let status = if seen.tainted {
-            Status::True
-        } else {
-            Status::False
-        };
+        let status = Status::from(seen.tainted);
         if std::mem::replace(&mut run.condition.status, status) != status {
             run.condition.transition = now.wall;
         }
@@ -445,7 +437,7 @@ impl GateState {
 impl Run {
     /// The gate's condition on the Node carries its clock across restarts of the agent.
     fn resume(kind: &str, earlier: Option<&NodeCondition>, tainted: bool, now: Now) -> Self {
-        let status = if tainted { Status::True } else { Status::False };
+        let status = Status::from(tainted);
         let earlier = earlier.filter(|earlier| earlier.status == status);
         let transition = earlier
             .and_then(|earlier| earlier.last_transition_time)
@@ -453,7 +445,7 @@ impl Run {
         let timed_out =
             earlier.is_some_and(|earlier| earlier.reason == report::reason(Phase::TimedOut));
         // The Node keeps whole seconds, and a timeout must not come early.
-        let lasted = Duration::try_from(now.wall.duration_since(transition)).unwrap_or_default();
+        let lasted = between(transition, now.wall);
         let waited = if timed_out {
             lasted
         } else {

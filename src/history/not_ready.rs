@@ -1,6 +1,9 @@
 //! Follows the Node's `Ready` condition, and says why it was not True once it is again.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -260,7 +263,8 @@ impl Readiness {
             ));
         }
         suspects.sort_by_key(|it| it.condition.is_none());
-        suspects.dedup_by_key(|it| &it.reason);
+        let mut reasons = BTreeSet::new();
+        suspects.retain(|it| reasons.insert(&it.reason));
         let named = suspects.iter().take(NAMED);
         causes.extend(named.map(|it| format!("{}: {}", it.reason, one_line_of(&it.message, 120))));
         if causes.is_empty() {

@@ -88,6 +88,14 @@ fn vitals_are_saved_when_they_turn_bad_and_when_they_recover() {
 
 /// The Node is NotReady from 1000 s to 1100 s. `failing` fails in that span of seconds.
 fn explanation(failing: Option<(Failing, u64, u64)>, blind_checks: &[&str]) -> String {
+    explanation_among(&[], failing, blind_checks)
+}
+
+fn explanation_among(
+    entries: &[super::Entry],
+    failing: Option<(Failing, u64, u64)>,
+    blind_checks: &[&str],
+) -> String {
     let (mut readiness, mut outage) = (Readiness::new(None, Now::at(0)), None);
     for seconds in (0..=1100).step_by(10) {
         let fails = |what| {
@@ -112,7 +120,7 @@ fn explanation(failing: Option<(Failing, u64, u64)>, blind_checks: &[&str]) -> S
     let vitals = VitalsLog::new(&[], "", Now::at(0));
     let account = readiness.account(
         &outage.unwrap(),
-        [].iter(),
+        entries.iter(),
         &vitals,
         blind_checks,
         Now::at(1100),
@@ -123,6 +131,17 @@ fn explanation(failing: Option<(Failing, u64, u64)>, blind_checks: &[&str]) -> S
         "{span}"
     );
     cause.to_owned()
+}
+
+#[test]
+fn not_ready_names_each_reason_once() {
+    let entries = ["A", "B", "A", "C"].map(|reason| super::Entry {
+        time: Now::at(1010).wall,
+        reason: reason.to_owned(),
+        message: "m".to_owned(),
+        ..super::Entry::default()
+    });
+    assert_eq!(explanation_among(&entries, None, &[]), "A: m; B: m; C: m");
 }
 
 #[test]

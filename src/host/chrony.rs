@@ -10,7 +10,7 @@ use std::{
 use nix::libc;
 
 use super::Host;
-use crate::model::time::show_duration;
+use crate::model::time::no_answer_within;
 
 const CONFIGS: [&str; 2] = ["/etc/chrony/chrony.conf", "/etc/chrony.conf"];
 const DEFAULT_PORT: u16 = 323;
@@ -99,9 +99,7 @@ pub fn tracking(address: SocketAddr, timeout: Duration) -> io::Result<Tracking> 
     let length = socket
         .recv(&mut packet)
         .map_err(|error| match error.kind() {
-            ErrorKind::WouldBlock => {
-                io::Error::other(format!("no answer within {}", show_duration(timeout)))
-            }
+            ErrorKind::WouldBlock => io::Error::other(no_answer_within(timeout)),
             _ => error,
         })?;
     if length < packet.len() || !packet.starts_with(&REPLY) {

@@ -17,7 +17,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::net::UnixStream;
 
 use super::{Failure, detached::Detached};
-use crate::model::time::show_duration;
+use crate::model::time::no_answer_within;
 
 const SERVICE: &str = "http://localhost/runtime.v1.RuntimeService";
 /// A gRPC frame's header: the compression flag and the length. All zeros is an empty message.
@@ -152,12 +152,7 @@ async fn timed(
     timeout: Duration,
 ) -> Result<(Vec<u8>, Duration), Failure> {
     let began = super::uptime();
-    let late = |_| {
-        Err(Failure::Unhealthy(format!(
-            "no answer within {}",
-            show_duration(timeout)
-        )))
-    };
+    let late = |_| Err(Failure::Unhealthy(no_answer_within(timeout)));
     let reply =
         tokio::time::timeout(timeout, exchange(client.clone(), call, &[], KEPT_BYTES)).await;
     let is_optional = matches!(call, Call::ListContainers | Call::Status);

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use crate::model::time::show_duration;
+use crate::model::time::no_answer_within;
 
 /// One kind of call. While a call hangs, no second one starts.
 #[derive(Debug, Default)]
@@ -36,7 +36,7 @@ impl Detached {
         async move {
             tokio::time::timeout(deadline, started?)
                 .await
-                .map_err(|_| timed_out(format!("no answer within {}", show_duration(deadline))))?
+                .map_err(|_| timed_out(no_answer_within(deadline)))?
                 .map_err(io::Error::other)
         }
     }

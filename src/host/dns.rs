@@ -10,7 +10,7 @@ use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE};
 use tokio::net::UdpSocket;
 
 use super::Failure;
-use crate::model::time::show_duration;
+use crate::model::time::no_answer_within;
 
 const ATTEMPTS: u32 = 2;
 
@@ -54,10 +54,7 @@ async fn ask(
             return reply.map_err(|error| Failure::Unhealthy(error.to_string()));
         }
     }
-    Err(Failure::Unhealthy(format!(
-        "no answer within {}",
-        show_duration(timeout)
-    )))
+    Err(Failure::Unhealthy(no_answer_within(timeout)))
 }
 
 async fn exchange(

@@ -18,7 +18,7 @@ use rustls::{
 };
 
 use super::{Failure, Host, detached::Detached};
-use crate::model::time::show_duration;
+use crate::model::time::no_answer_within;
 
 /// Where distributions keep their bundle of certificate authorities.
 const BUNDLES: [&str; 4] = [
@@ -74,7 +74,7 @@ pub async fn send(
     };
     tokio::time::timeout(timeout, fetch(method, url, headers, roots, max_body))
         .await
-        .map_err(|_| Failure::Unhealthy(format!("no answer within {}", show_duration(timeout))))?
+        .map_err(|_| Failure::Unhealthy(no_answer_within(timeout)))?
         .map_err(|error| classify(&*error))
 }
 

@@ -16,7 +16,8 @@ use nix::sys::{
 
 use super::{
     Host, lock,
-    wait::{StopHandle, Waiter, Wake, stop_handle, watch_nearest},
+    own_inotify::watch_nearest,
+    wait::{StopHandle, Waiter, Wake, stop_handle},
 };
 
 /// Lets the kernel fold a flood of writes into few events.

@@ -19,6 +19,7 @@ pub mod line_file;
 pub mod mounts;
 pub mod netlink;
 pub mod network;
+pub mod own_inotify;
 pub mod panics;
 pub mod pci;
 pub mod peer;

@@ -203,11 +203,7 @@ fn below(host: &Host, device: &str) -> Vec<String> {
         return vec![disk.to_owned()];
     }
     let folder = Path::new("/sys/block").join(device);
-    let list = |name| {
-        let entries = host.resolve(folder.join(name)).and_then(fs::read_dir);
-        let entries = entries.into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok())
-    };
+    let list = |name| host.list(folder.join(name)).unwrap_or_default().into_iter();
     if let Some((instance, _)) = device
         .strip_prefix("nvme")
         .and_then(|rest| rest.split_once('n'))

@@ -3,12 +3,12 @@
 pub mod kmsg;
 mod oom;
 mod pcie;
+mod prefilter;
 mod proof;
 mod reader;
 mod related;
 mod rules;
 pub mod saved_log;
-mod sieve;
 pub mod task_names;
 #[cfg(test)]
 mod tests;

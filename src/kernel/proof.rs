@@ -200,7 +200,10 @@ impl OwnershipCheck {
         }
         // The kubelet may have started since, with a folder on this device.
         match (self.fresh_facts(), &known) {
-            (Some(fresh), _) if known.as_ref() != Some(&fresh) => judge(&fresh.own_dirs),
+            (Some(fresh), None) => judge(&fresh.own_dirs),
+            (Some(fresh), Some(known)) if known.own_dirs != fresh.own_dirs => {
+                judge(&fresh.own_dirs)
+            }
             (None, None) if ownership == Ownership::Other => {
                 Err("the kubelet's and the runtime's folders are not known yet".to_owned())
             }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::{
     oom::{self, Oom, Step},
     pcie::{self, PcieErrors},
+    prefilter::{Line, Prefilter},
     related::RecentFaults,
     rules::{self, Reason, memory::OOM_KILLING, tasks::COMM},
-    sieve::{Line, Sieve},
     wording::{Recognizer, Role, not_at_start},
 };
 use crate::model::{
@@ -27,7 +27,7 @@ const LONGEST_PREFIX: usize = 256;
 pub struct Reader {
     /// Every wording, with its rule if that is enabled. The others still claim their lines.
     wordings: Vec<(Recognizer, &'static Reason, Option<RuleId>)>,
-    sieve: Sieve,
+    prefilter: Prefilter,
     comm: Recognizer,
     oom: Option<(RuleId, Oom)>,
     held: Option<Held>,
@@ -81,7 +81,7 @@ impl Reader {
         });
         Self {
             wordings: wordings.collect(),
-            sieve: Sieve::new(rules::all().flat_map(|reason| reason.wordings)),
+            prefilter: Prefilter::new(rules::all().flat_map(|reason| reason.wordings)),
             comm: Recognizer::new(&COMM),
             oom: rule(OOM_KILLING).map(|rule| (rule, Oom::default())),
             held: None,
@@ -102,9 +102,9 @@ impl Reader {
     }
 
     /// For a record that a pod may have written whole. It can give an event, which blames no pod.
-    pub fn feed_untrusted(&mut self, record: &Record, out: &mut Vec<Match>) {
+    pub fn feed_forgeable(&mut self, record: &Record, out: &mut Vec<Match>) {
         self.advance(record, out);
-        // The kernel logs its kills at this level, and the lines that name a cgroup at another.
+        // The kernel logs its kills at the level err, and the lines that name a cgroup at another.
         if oom::kill_start(record.text).is_some()
             && !oom::names_cgroup(record.text)
             && self.feed_oom(record, out)
@@ -135,7 +135,7 @@ impl Reader {
     }
 
     /// If a finding waits for further lines: after how much quiet none will come.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn flush_after(&self) -> Option<Duration> {
         let outcome = self.pcie.is_waiting().then_some(pcie::OUTCOME_WAIT);
         outcome.or(self.held.is_some().then_some(REPORT_QUIET))
     }
@@ -151,7 +151,7 @@ impl Reader {
 
     /// The first wording that matches.
     fn find(&self, text: &str) -> Option<usize> {
-        let line = self.sieve.pass(text)?;
+        let line = self.prefilter.pass(text)?;
         self.wordings
             .iter()
             .position(|entry| entry.0.matches(&line))

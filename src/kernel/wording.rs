@@ -6,7 +6,7 @@ use regex::bytes::{Captures, Regex, RegexBuilder};
 
 use crate::host::cgroup;
 use crate::{
-    kernel::{kmsg::unescape, pcie, sieve::Line},
+    kernel::{kmsg::unescape, pcie, prefilter::Line},
     model::{
         finding::{Attribution, Finding, Subject, Verdict},
         rule::RuleId,

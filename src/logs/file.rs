@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Progress, Rest, Source, cannot_read,
+    Progress, Source, Wait, cannot_read,
     lines::{Framing, Line},
     pipeline::Pipeline,
     rotated::Neighbours,
@@ -23,6 +23,7 @@ use crate::{
         plan::Place,
         record::{Arrival, Cursor, LogPosition, MAX_LINE, Record},
         text::one_line,
+        time::between,
     },
 };
 
@@ -193,8 +194,11 @@ impl Source for LogFile {
         progress
     }
 
-    fn rest(&self) -> Rest<'_> {
-        self.tail.as_ref().map(Tail::rest).unwrap_or_default()
+    fn how_to_wait(&self) -> Wait<'_> {
+        self.tail
+            .as_ref()
+            .map(Tail::how_to_wait)
+            .unwrap_or_default()
     }
 }
 
@@ -220,7 +224,7 @@ impl Dating {
             match format.read(&text, now.wall, zone) {
                 Ok((date, text)) => {
                     message = text;
-                    age = now.wall.duration_since(date).try_into().unwrap_or_default();
+                    age = between(date, now.wall);
                 }
                 Err(NO_MESSAGE) if format.is_filter() => return pipeline.note_fit(),
                 Err(cause) => {

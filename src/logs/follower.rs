@@ -136,7 +136,7 @@ impl Worker {
                 self.report()?;
                 let flush = self
                     .pipeline
-                    .patience()
+                    .flush_after()
                     .map(|quiet| quiet.saturating_sub(self.last_record.elapsed()));
                 let batch = self
                     .pipeline
@@ -159,7 +159,7 @@ impl Worker {
         self.owes_answer |= self.failure.is_some() || !self.pipeline.is_caught_up();
         if !self.pipeline.is_caught_up() {
             self.pipeline.end_backlog();
-        } else if Some(self.last_record.elapsed()) >= self.pipeline.patience() {
+        } else if Some(self.last_record.elapsed()) >= self.pipeline.flush_after() {
             self.pipeline.flush();
         }
     }
@@ -221,12 +221,12 @@ impl Worker {
     }
 
     fn sleep(&self, at_most: Option<Duration>) -> Result<(), Stopped> {
-        let rest = self.source.rest();
-        let mut wake = self.waiter.wait(None, Some(rest.pause));
+        let wait = self.source.how_to_wait();
+        let mut wake = self.waiter.wait(None, Some(wait.pause));
         if wake == Wake::TimedOut {
-            let timeout = at_most.into_iter().chain(rest.timeout).min();
+            let timeout = at_most.into_iter().chain(wait.timeout).min();
             // A review that has failed leaves the log's own input unread, and so always ready.
-            let input = rest.input.filter(|_| self.reviewer.is_none());
+            let input = wait.input.filter(|_| self.reviewer.is_none());
             wake = self.waiter.wait(input, timeout);
         }
         if wake == Wake::Stop {

@@ -18,7 +18,7 @@ use nix::{
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Progress, RECORDS_PER_READ, Rest, Source, cannot_read,
+    Progress, RECORDS_PER_READ, Source, Wait, cannot_read,
     lines::{Framing, Line, Lines},
     pipeline::Pipeline,
     tail::{OpenFile, Tail},
@@ -139,13 +139,13 @@ impl Source for KernelLog {
         progress.map_err(|error| cannot_read(&self.path, &error))
     }
 
-    fn rest(&self) -> Rest<'_> {
+    fn how_to_wait(&self) -> Wait<'_> {
         let stream = match &self.input {
-            Some(Input::File(tail)) => return tail.rest(),
+            Some(Input::File(tail)) => return tail.how_to_wait(),
             Some(Input::Device(stream) | Input::Pipe(stream)) => Some(&stream.input),
             None => None,
         };
-        Rest {
+        Wait {
             input: stream.map(|stream| stream.reader.as_fd()),
             // A pipe that has no writer may be replaced by another.
             timeout: stream

@@ -35,7 +35,7 @@ trait Source: Send {
     /// Feeds the next few records to the pipeline. It never waits for more.
     fn read(&mut self, pipeline: &mut Pipeline) -> io::Result<Progress>;
 
-    fn rest(&self) -> Rest<'_>;
+    fn how_to_wait(&self) -> Wait<'_>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ enum Progress {
 
 /// How to wait for more of a log.
 #[derive(Default)]
-struct Rest<'a> {
+struct Wait<'a> {
     input: Option<BorrowedFd<'a>>,
     /// When to look although `input` was silent.
     timeout: Option<Duration>,

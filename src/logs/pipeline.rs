@@ -162,7 +162,7 @@ impl Pipeline {
         // The upper half of a file's mark differs between two readers.
         let place = |at: Cursor| (at.stream, at.position, at.mark & u64::from(u32::MAX));
         self.has_read_last |= self.last.map(place) == Some(place(cursor));
-        if self.patience().is_none() {
+        if self.flush_after().is_none() {
             self.batch.cursor = self.reached;
         }
     }
@@ -202,7 +202,7 @@ impl Pipeline {
 
     /// Ends the incident that the matcher holds, if any.
     pub fn flush(&mut self) {
-        if self.patience().is_some() {
+        if self.flush_after().is_some() {
             let mut held = Vec::new();
             self.matcher.flush(&mut held);
             if !self.recalling {
@@ -222,8 +222,8 @@ impl Pipeline {
     }
 
     /// If the matcher holds an incident: after how much quiet it has printed all of its lines.
-    pub fn patience(&self) -> Option<Duration> {
-        self.matcher.patience()
+    pub fn flush_after(&self) -> Option<Duration> {
+        self.matcher.flush_after()
     }
 
     /// How many new records there have been.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    Progress, RECORDS_PER_READ, Rest, cannot_read,
+    Progress, RECORDS_PER_READ, Wait, cannot_read,
     lines::{Framing, Line, Lines},
 };
 use crate::host::{self, Host, inotify::Subscription};
@@ -24,8 +24,8 @@ const MAX_RENAMED: usize = 4;
 const ROTATION_GAP: Duration = Duration::from_secs(3);
 
 /// How to wait on files. `exact` is whether `changes` hears of all that is likely to happen.
-pub fn rest(changes: &Subscription, exact: bool) -> Rest<'_> {
-    Rest {
+pub fn how_to_wait(changes: &Subscription, exact: bool) -> Wait<'_> {
+    Wait {
         input: changes.fd(),
         timeout: Some(Duration::from_millis(if exact { 10_000 } else { 500 })),
         pause: Duration::from_millis(20),
@@ -202,8 +202,8 @@ impl Tail {
         .map_err(|error| cannot_read(path, &error))
     }
 
-    pub fn rest(&self) -> Rest<'_> {
-        rest(&self.changes, self.watched && !self.is_rotating())
+    pub fn how_to_wait(&self) -> Wait<'_> {
+        how_to_wait(&self.changes, self.watched && !self.is_rotating())
     }
 
     fn is_rotating(&self) -> bool {

@@ -78,7 +78,7 @@ impl Matcher {
     /// For a kernel record that a pod may have written. A user's rule may be meant for just those.
     pub fn feed_forgeable(&mut self, record: &Record, out: &mut Vec<Match>) {
         if let Some(builtin) = &mut self.builtin {
-            builtin.feed_untrusted(record, out);
+            builtin.feed_forgeable(record, out);
         }
         self.feed_users_rules(record, out);
     }
@@ -120,8 +120,8 @@ impl Matcher {
     }
 
     /// If a finding waits for further lines: after how much quiet none will come.
-    pub fn patience(&self) -> Option<Duration> {
-        self.builtin.as_ref()?.patience()
+    pub fn flush_after(&self) -> Option<Duration> {
+        self.builtin.as_ref()?.flush_after()
     }
 
     pub fn builtin(&self) -> Option<&kernel::Reader> {

@@ -35,6 +35,12 @@ pub enum Status {
     Unknown,
 }
 
+impl From<bool> for Status {
+    fn from(holds: bool) -> Self {
+        if holds { Self::True } else { Self::False }
+    }
+}
+
 impl Status {
     pub const ALL: [Self; 3] = [Self::True, Self::False, Self::Unknown];
 

@@ -14,6 +14,7 @@ use super::{
     condition::{Condition, Status},
     managed_fields::{LastWriter, ManagedFields},
     text::fingerprint,
+    time::between,
 };
 
 /// Starts the key of each label that marks a Node as having a continuous gate's taint.
@@ -144,7 +145,7 @@ impl NodeCondition {
 
     pub fn age(&self, now: Timestamp) -> Option<Duration> {
         let written = self.last_heartbeat_time.or(self.last_transition_time)?;
-        Some(now.duration_since(written).try_into().unwrap_or_default())
+        Some(between(written, now))
     }
 }
 
@@ -312,7 +313,7 @@ pub struct CsiDriver {
 pub struct Desired {
     /// The resource version of the Node that this was decided on. It holds for no other.
     pub based_on: String,
-    /// Absent until the first findings are in, or if conditions are not to be written.
+    /// Absent until the first findings are in, and the Node's conditions are taken over.
     pub conditions: Option<DesiredConditions>,
     pub taints: TaintChange,
     /// For [`annotation::GATE_TAINTS`]. Absent while the gates are not known.

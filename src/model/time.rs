@@ -55,14 +55,11 @@ pub fn between(earlier: Timestamp, later: Timestamp) -> Duration {
 
 /// Writes a time of day for people, such as `03:14:09 UTC`.
 pub fn show_clock(time: Timestamp) -> String {
-    format!(
-        "{} UTC",
-        &format!("{time:.0}")
-            .trim_end_matches('Z')
-            .rsplit('T')
-            .next()
-            .unwrap_or_default()
-    )
+    time.strftime("%H:%M:%S UTC").to_string()
+}
+
+pub fn no_answer_within(limit: Duration) -> String {
+    format!("no answer within {}", show_duration(limit))
 }
 
 /// Writes a duration for people, such as `2m5s` or `300ms`.

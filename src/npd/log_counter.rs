@@ -103,7 +103,7 @@ fn count(flags: &Flags, lookback: Duration, delay: Duration) -> Result<i64> {
         Some(now.ago(lookback)),
     )?;
     let (mut matcher, mut found, mut total) = (Matcher::new(&triggers), Vec::new(), 0);
-    while let Some(entry) = journal.next_entry()?.filter(|entry| entry.wall <= now.wall) {
+    while let Some(entry) = journal.next_before(now)? {
         if entry.uptime < delay {
             continue;
         }

@@ -9,7 +9,7 @@ use std::{
     collections::HashMap,
     io,
     process::Command,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
@@ -21,10 +21,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::children::StartError;
 use self::children::{Children, Started, TIME_TO_DIE};
 use crate::{
-    host::detached::Detached,
+    host::{self, detached::Detached},
     model::{
         finding::{Attribution, Finding, Verdict},
         plugin::{Plugin, Pool},
@@ -32,6 +31,8 @@ use crate::{
         text::one_line,
     },
 };
+
+pub use self::children::StartError;
 
 /// How long output may follow the exit, from a filter such as `tee`.
 const LATE_OUTPUT: Duration = Duration::from_millis(250);
@@ -87,7 +88,7 @@ impl Plugins {
     }
 
     fn slots(&self, pool: &Pool) -> Arc<Semaphore> {
-        let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pools = host::lock(&self.pools);
         pools.retain(|_, slots| slots.strong_count() > 0);
         pools.get(pool).and_then(Weak::upgrade).unwrap_or_else(|| {
             let slots = Arc::new(Semaphore::new(pool.size.clamp(1, Semaphore::MAX_PERMITS)));

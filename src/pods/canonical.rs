@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::slim::{IGNORED_ANNOTATIONS, hash};
+use super::slim::{hash, is_set_by_kubelet};
 use crate::model::quantity::{self, ONE};
 
 /// The field or list that holds it, its name, and what Kubernetes fills in. An empty holder is any.
@@ -45,7 +45,6 @@ const OF_OWN_KEYS: [&str; 5] = [
 ];
 /// The kubelet and the API server's own admission set these in a mirror.
 const SET_IN_MIRRORS: [&str; 3] = ["tolerations", "priority", "preemptionPolicy"];
-const HASH_ANNOTATION: &str = "kubernetes.io/config.hash";
 /// What follows such a flag is its value, whatever it looks like.
 const SECRET_WORDS: [&str; 4] = ["pass", "token", "secret", "key"];
 
@@ -58,8 +57,7 @@ pub fn without_defaults(mut pod: Value) -> Value {
     };
     let (mut annotations, mut spec) = (take("/metadata/annotations"), take("/spec"));
     if let Some(annotations) = annotations.as_object_mut() {
-        annotations
-            .retain(|key, _| key != HASH_ANNOTATION && !IGNORED_ANNOTATIONS.contains(&&**key));
+        annotations.retain(|key, _| !is_set_by_kubelet(key));
     }
     if let Some(spec) = spec.as_object_mut() {
         spec.remove("nodeName");

@@ -115,6 +115,10 @@ impl Tracker {
 
     /// The agent starts again, with what it has saved.
     pub fn restarted(&self) -> Self {
+        self.restarted_following(&self.pods.sources)
+    }
+
+    pub fn restarted_following(&self, sources: &PodSources) -> Self {
         let mut snapshots: [Snapshot; 3] = Default::default();
         for (source, line) in &self.lines {
             snapshots[*source as usize].take(serde_json::from_slice(&line.to_json()).unwrap());
@@ -122,10 +126,10 @@ impl Tracker {
         let mut next = Self {
             now: self.now,
             lines: self.lines.clone(),
-            ..Self::following(&self.pods.sources)
+            ..Self::following(sources)
         };
         next.pods.memory = serde_json::from_value(json!(self.pods.memory())).unwrap();
-        next.pods.recall(snapshots);
+        next.pods.recall(snapshots, self.now);
         next
     }
 

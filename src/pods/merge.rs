@@ -152,7 +152,7 @@ impl Table {
 
     /// Removes every pod of a source that is no longer followed.
     pub fn close(&mut self) -> Operations {
-        let operations = self.replace(&[], &|_| true);
+        let operations = self.replace(&[], &|_| false);
         self.ready = false;
         operations
     }

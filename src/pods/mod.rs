@@ -34,13 +34,6 @@ use self::{
     rollouts::Rollouts,
     suspects::Suspects,
 };
-pub use self::{
-    mirrors::MirrorMemory,
-    placement::Placement,
-    reasons::{ROLLOUT_EVENTS, fragment, rule_id},
-    slim::{Undecodable, decode},
-    views::{SourceStats, StaticRow},
-};
 use crate::{
     history::pods::Line,
     model::{
@@ -49,10 +42,18 @@ use crate::{
         finding::{ContainerRef, Finding},
         histogram::Histogram,
         plan::Probe,
-        pod::{Pod, PodInput, PodSources, Source},
+        pod::{Listing, Pod, PodInput, PodSources, Source},
         sandbox::Sandbox,
         time::Now,
     },
+};
+
+pub use self::{
+    mirrors::MirrorMemory,
+    placement::Placement,
+    reasons::{ROLLOUT_EVENTS, fragment, rule_id},
+    slim::{Undecodable, decode},
+    views::{SourceStats, StaticRow},
 };
 
 /// How the `api` source stands.
@@ -190,7 +191,10 @@ impl Pods {
             }
             PodInput::ApiLost => (self.watch, self.reviewed_with) = (Watch::Down, None),
             PodInput::Scanned(scan) => {
-                if !scan.url_named {
+                // A first scan that hangs does not know of the URL yet.
+                let is_known = self.table(Source::Http).ready()
+                    || !matches!(scan.listing, Listing::Unreadable(_));
+                if !scan.url_named && is_known {
                     self.close(Source::Http, now);
                 }
                 let snapshot = self.inventory.scanned(scan);

@@ -20,7 +20,7 @@ use crate::{
 
 impl Pods {
     /// Call before the first input. Each source's first snapshot is then compared with its last one.
-    pub fn recall(&mut self, snapshots: [Snapshot; 3]) {
+    pub fn recall(&mut self, snapshots: [Snapshot; 3], now: Now) {
         for (source, snapshot) in Source::ALL.into_iter().zip(snapshots) {
             self.is_listed[source as usize] = snapshot.is_listed;
             self.tables[source as usize].recall(snapshot.pods.into_values().map(recalled_pod));
@@ -34,6 +34,8 @@ impl Pods {
                 }
             }
         }
+        // A source may have been turned off since.
+        self.configure(&self.sources.clone(), now);
     }
 
     /// What the record is to gain.

@@ -24,7 +24,7 @@ const LONG_HOLD: Duration = Duration::from_secs(10);
 /// What can be seen of one static pod just now.
 #[derive(Clone, Copy)]
 pub struct Sight<'a> {
-    /// Absent while the API cannot be seen.
+    /// `Unknown` while the API cannot be seen.
     pub mirror: Seen<'a, Pod>,
     pub sandbox: Seen<'a, Sandbox>,
     pub may_kubelet_work: bool,

@@ -17,7 +17,12 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 pub(super) const SOURCE: &str = "kubernetes.io/config.source";
 pub(super) const SEEN: &str = "kubernetes.io/config.seen";
 /// The kubelet sets these itself, so a change to them means nothing.
-pub(super) const IGNORED_ANNOTATIONS: [&str; 3] = [MIRROR, SOURCE, SEEN];
+const IGNORED_ANNOTATIONS: [&str; 3] = [MIRROR, SOURCE, SEEN];
+
+/// The hash is overwritten with the UID.
+pub(super) fn is_set_by_kubelet(annotation: &str) -> bool {
+    annotation == "kubernetes.io/config.hash" || IGNORED_ANNOTATIONS.contains(&annotation)
+}
 
 /// The longest name of an object. The API server does not hold an owner's name to it.
 const MAX_NAME: usize = 253;

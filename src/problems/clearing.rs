@@ -112,7 +112,7 @@ impl Problems {
             state.matches.clear();
         }
         self.refresh(kind, now);
-        self.mark(Unsaved::Condition);
+        self.needs_save(Unsaved::Condition);
         let refusal = if !self.by_kind.contains_key(kind) {
             Some("is not a problem that this agent detects")
         } else if self.status(kind) == Some(Status::True) {

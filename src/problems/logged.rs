@@ -47,7 +47,7 @@ impl Problems {
         let moved = (batch.cursor)
             .is_some_and(|cursor| progress.assignment.cursor.replace(cursor) != Some(cursor));
         // A file's backlog has one age for all its lines.
-        let replays = !progress.resumed && progress.file.is_none();
+        let replays = !progress.resumed && !progress.is_file;
         let reach = if progress.resumed {
             Duration::MAX
         } else {
@@ -63,7 +63,7 @@ impl Problems {
             tracing::info!(log = &*batch.log, "the log can be read again");
         }
         if moved || !batch.matches.is_empty() {
-            self.mark(Unsaved::Progress);
+            self.needs_save(Unsaved::Progress);
         }
         self.take_matches(&batch.matches, Some(reach), replays, pods, now);
         if (batch.matches.first()).is_some_and(|found| found.position.arrival != Arrival::Live) {
@@ -281,6 +281,9 @@ impl Problems {
 
     /// A re-check has found that a logged problem is over.
     pub fn recover(&mut self, rule: &RuleId, key: &str, now: Now) {
+        if let Some(state) = self.rules.get(rule) {
+            self.dedup.end(&state.rule, key);
+        }
         self.ledger
             .end(rule, EndCause::Recovered, |problem| problem.key == key);
         self.refresh_all(now);

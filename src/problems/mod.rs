@@ -1,5 +1,6 @@
 //! Turns findings into incidents, events and conditions, and lets conditions recover.
 
+mod adoption;
 mod clearing;
 mod conditions;
 mod dedup;
@@ -266,7 +267,7 @@ impl Problems {
                     tracing::debug!(?problem, ?cause, "a problem has ended");
                 }
             }
-            self.mark(Unsaved::Progress);
+            self.needs_save(Unsaved::Progress);
         }
         self.record(&changes, now);
         changes
@@ -296,7 +297,7 @@ impl Problems {
             self.refresh_all(now);
         }
         if self.outbox.release(now.uptime, false) {
-            self.mark(Unsaved::Progress);
+            self.needs_save(Unsaved::Progress);
         }
     }
 
@@ -320,7 +321,7 @@ impl Problems {
             .min()
     }
 
-    pub fn mark(&mut self, unsaved: Unsaved) {
+    pub fn needs_save(&mut self, unsaved: Unsaved) {
         self.unsaved = self.unsaved.max(unsaved);
     }
 
@@ -395,7 +396,7 @@ impl Problems {
         };
         let essence = |condition: &Condition| (condition.status, condition.reason.clone());
         if before.as_ref().map(essence) != after.as_ref().map(essence) {
-            self.mark(Unsaved::Condition);
+            self.needs_save(Unsaved::Condition);
             if let Some(after) = after
                 .as_ref()
                 .filter(|after| before.is_some() || after.status == Status::True)
@@ -408,7 +409,7 @@ impl Problems {
                 );
             }
         } else if before != after {
-            self.mark(Unsaved::Progress);
+            self.needs_save(Unsaved::Progress);
         }
         match after {
             Some(after) => self.shown.insert(kind.to_owned(), after),

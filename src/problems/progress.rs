@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     time::Duration,
 };
 
@@ -25,8 +24,7 @@ pub struct LogProgress {
     pub assignment: Assignment,
     /// [`LogSource::identity`].
     pub(super) source: String,
-    /// The path, if the log is a file.
-    pub(super) file: Option<PathBuf>,
+    pub(super) is_file: bool,
     /// Whether the reader started from a saved cursor, which overrides `lookback`.
     pub(super) resumed: bool,
     pub(super) lookback: Duration,
@@ -74,10 +72,7 @@ impl Problems {
             if earlier == progress.source {
                 continue;
             }
-            progress.file = match &log.source {
-                LogSource::File(place) => Some(place.path().to_owned()),
-                _ => None,
-            };
+            progress.is_file = matches!(log.source, LogSource::File(_));
             if !earlier.is_empty() {
                 progress.assignment.reader += 1;
                 (progress.assignment.cursor, progress.resumed) = (None, false);
@@ -150,6 +145,6 @@ impl Problems {
             self.ledger.end(&id, EndCause::ClearedOnNode, is_cleared);
         }
         self.refresh_all(now);
-        self.mark(Unsaved::Progress);
+        self.needs_save(Unsaved::Progress);
     }
 }

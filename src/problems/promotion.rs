@@ -123,6 +123,20 @@ impl Problems {
         Some(())
     }
 
+    /// A poll that finds the same again is not saved, so after a restart a check's problem counts as just found.
+    pub(super) fn prolong_restored(&mut self, now: Now) {
+        for Promoter { rule, sources } in &self.promoters {
+            let goes_on = |id: &RuleId| {
+                !self.ledger.of(id).is_empty()
+                    && (self.rules.get(id))
+                        .is_some_and(|it| !self.logs.contains_key(&it.rule.detector))
+            };
+            if sources.iter().any(goes_on) {
+                self.ledger.repeat(rule, None, now.uptime);
+            }
+        }
+    }
+
     /// `clearAfter` runs from when a check last found the problem.
     fn prolong(&mut self, id: &RuleId, found: &Problem, now: Now) {
         let includes_workloads =

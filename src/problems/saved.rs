@@ -1,18 +1,15 @@
-//! What outlives the agent's process: the state file, and failing that, the Node's conditions.
+//! The state file: its format, and how problems are saved and restored.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    path::PathBuf,
     time::Duration,
 };
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
     Problems,
-    conditions::own_words,
     dedup::IncidentDedup,
     ledger::ActiveProblem,
     outbox::Outbox,
@@ -23,14 +20,12 @@ use super::{
 use crate::{
     history::SeenReady,
     model::{
-        change::EndCause,
-        condition::{Condition, Status},
+        condition::Condition,
         event::Event,
         machine::Machine,
-        node::{Node, NodeCondition, annotation},
         plan::Plan,
         record::Cursor,
-        silence::{NodeMarks, SILENCED},
+        silence::NodeMarks,
         time::{Boot, Now},
     },
     pods::MirrorMemory,
@@ -56,9 +51,6 @@ pub struct Saved {
     rules: BTreeMap<String, SavedRule>,
     episodes: IncidentDedup,
     cursors: BTreeMap<String, Cursor>,
-    /// The path of each log that is a file.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    files: BTreeMap<String, PathBuf>,
     /// By log: its source's identity.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     sources: BTreeMap<String, String>,
@@ -121,7 +113,6 @@ impl Saved {
         for (log, cursor) in other.cursors {
             self.cursors.entry(log).or_insert(cursor);
         }
-        self.files.extend(other.files);
         for (log, source) in other.sources {
             self.sources.entry(log).or_insert(source);
         }
@@ -192,7 +183,6 @@ impl Problems {
             rules: rules.collect(),
             episodes: self.dedup.clone(),
             cursors: self.by_log(|log| log.assignment.cursor),
-            files: self.by_log(|log| log.file.clone()),
             sources: self.by_log(|log| Some(log.source.clone())),
             seen_by: self.by_log(|log| log.seen_by.clone()),
             events: self.outbox.unsettled(),
@@ -241,13 +231,10 @@ impl Problems {
         let same_boot = saved.boot_id == self.boot.id;
         let mut moved = Vec::new();
         for (name, progress) in &mut self.logs {
-            let is_other_file = |file| Some(file) != progress.file.as_ref();
-            if (saved.sources.get(&**name)).is_some_and(|source| *source != progress.source)
-                || saved.files.get(&**name).is_some_and(is_other_file)
-            {
+            if (saved.sources.get(&**name)).is_some_and(|source| *source != progress.source) {
                 moved.push(name.clone());
             } else if let Some(cursor) = saved.cursors.remove(&**name)
-                && (same_boot || progress.file.is_some())
+                && (same_boot || progress.is_file)
             {
                 (progress.assignment.cursor, progress.resumed) = (Some(cursor), true);
                 progress.seen_by = saved.seen_by.remove(&**name);
@@ -281,6 +268,7 @@ impl Problems {
                 );
             }
         }
+        self.prolong_restored(now);
         for log in moved {
             self.forget_source(&log);
         }
@@ -294,7 +282,7 @@ impl Problems {
         }
     }
 
-    fn has_problem(&self, kind: &str) -> bool {
+    pub(super) fn has_problem(&self, kind: &str) -> bool {
         self.rules_on(kind)
             .any(|state| !self.ledger.of(&state.rule.id).is_empty())
     }
@@ -310,121 +298,5 @@ impl Problems {
                 state.health = SourceHealth::Pending;
             }
         }
-    }
-
-    /// Takes over what the Node says and the state file did not, as when that file is lost.
-    pub fn adopt(&mut self, node: &Node, now: Now) {
-        let machine = node.annotation(annotation::MACHINE);
-        if machine.is_some_and(|it| self.boot.machine.differs_from_annotation(it)) {
-            return;
-        }
-        let recorded = node.own_types();
-        if node.annotation(annotation::BOOT_ID) == Some(&self.boot.id) {
-            self.cleared.read(node);
-            self.drop_cleared(now);
-        }
-        for theirs in &node.status.conditions {
-            let ours = recorded.contains(theirs.kind.as_str());
-            let this_boot = match node.annotation(annotation::BOOT_ID) {
-                Some(id) if ours => id == self.boot.id,
-                _ => theirs
-                    .last_heartbeat_time
-                    .is_some_and(|beat| beat >= self.boot.began),
-            };
-            let Some(transition) = theirs.last_transition_time else {
-                continue;
-            };
-            if ours && this_boot {
-                self.await_clock_skew(theirs, transition, now);
-            }
-            let known_better = self
-                .restored
-                .get(&theirs.kind)
-                .is_some_and(|saved| *saved >= transition);
-            if known_better
-                || !self
-                    .rules_on(&theirs.kind)
-                    .any(|state| ours || state.rule.inherits)
-            {
-                continue;
-            }
-            let has_ended = theirs.status == Status::False && theirs.reason != SILENCED;
-            if ours && has_ended && self.restored.contains_key(&theirs.kind) {
-                self.end_raised_before(&theirs.kind, transition);
-            }
-            let inherited = theirs.status == Status::True && self.inherit(theirs, this_boot, now);
-            self.refresh(&theirs.kind, now);
-            let shown = self
-                .shown
-                .get_mut(&theirs.kind)
-                .filter(|shown| shown.status == theirs.status);
-            if let Some(shown) = shown.filter(|_| this_boot || inherited) {
-                shown.transition = transition;
-            }
-        }
-    }
-
-    /// That rule is absent until the API server has told its time, which it just has. So the Node's
-    /// condition stands until the check has run again.
-    fn await_clock_skew(&mut self, theirs: &NodeCondition, transition: Timestamp, now: Now) {
-        const RULE: &str = "check/ClockSkewed";
-        if (self.rules_on(&theirs.kind)).any(|state| &*state.rule.id == RULE) {
-            self.await_result(RULE, now);
-            if theirs.status == Status::False {
-                (self.shown.entry(theirs.kind.clone())).or_insert_with(|| Condition {
-                    kind: theirs.kind.clone(),
-                    status: theirs.status,
-                    transition,
-                    reason: theirs.reason.clone(),
-                    message: theirs.message.clone(),
-                });
-            }
-        }
-    }
-
-    /// The state file is behind the Node if its last saves failed, as on a full disk.
-    fn end_raised_before(&mut self, kind: &str, cleared: Timestamp) {
-        for id in self.by_kind.get(kind).map_or(&[][..], |(_, ids)| ids) {
-            let is_stale = |problem: &ActiveProblem| problem.restored && problem.raised < cleared;
-            self.ledger.end(id, EndCause::ClearedOnNode, is_stale);
-        }
-    }
-
-    /// Raises a True condition under the rule of its reason, unless that rule has its own result.
-    fn inherit(&mut self, theirs: &NodeCondition, this_boot: bool, now: Now) -> bool {
-        if self.has_problem(&theirs.kind) {
-            return true;
-        }
-        let candidates = self.rules.values_mut().filter(|state| {
-            state.rule.condition.as_ref() == Some(&theirs.kind)
-                && (this_boot || !state.rule.clear_on_reboot)
-        });
-        let heir = candidates
-            .filter(|state| state.rule.reason == theirs.reason || state.rule.inherits)
-            .max_by_key(|state| {
-                (
-                    state.rule.reason == theirs.reason,
-                    // Where the kernel's log and a check share a reason, the check's message starts with a path.
-                    self.logs.contains_key(&state.rule.detector) != theirs.message.starts_with('/'),
-                    state.has_judged(&theirs.message),
-                )
-            });
-        let Some(heir) = heir else { return false };
-        // The other causes that our own message names are raised by their own rules, or are over.
-        let message = if heir.rule.inherits {
-            &theirs.message
-        } else {
-            own_words(&theirs.message)
-        };
-        if heir.has_judged(message) {
-            return false;
-        }
-        heir.applies();
-        let problem = ActiveProblem {
-            inherited: true,
-            ..ActiveProblem::new("", message.to_owned(), 0, now)
-        };
-        self.ledger.raise(&heir.rule.id, problem);
-        true
     }
 }

@@ -76,7 +76,7 @@ impl Problems {
                     .is_some_and(|it| self.silences.cover(&it.rule.reason, message))
         });
         for problem in unsilenced {
-            self.mark(Unsaved::Condition);
+            self.needs_save(Unsaved::Condition);
             let attribution = if problem.is_proven {
                 Attribution::BY_CONFIG
             } else {

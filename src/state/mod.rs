@@ -1,6 +1,6 @@
 //! All that the agent knows, moved on by one input at a time. No I/O, no await.
 
-mod hindsight;
+mod history;
 mod policy;
 
 use std::{
@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
-use self::hindsight::Hindsight;
-pub use self::hindsight::NewBoot;
+use self::history::HistoryState;
+pub use self::history::NewBoot;
 use crate::{
     gates::{Facts, Gates, ReadinessRules, is_gate_condition},
     model::{
@@ -59,8 +59,8 @@ pub struct State {
     pub gates: Gates,
     pub reloads: Reloads,
     pub boot: Boot,
-    hindsight: Hindsight,
-    node: NodeCache,
+    history: HistoryState,
+    node: KnownNode,
     marks: NodeMarks,
     readiness_rules: ReadinessRules,
     drivers: Option<Vec<CsiDriver>>,
@@ -89,7 +89,7 @@ pub struct Reloads {
 }
 
 #[derive(Debug)]
-enum NodeCache {
+enum KnownNode {
     Awaited,
     Missing,
     Fresh(Arc<Node>),
@@ -146,7 +146,7 @@ impl State {
         let mut state = Self {
             marks: marks.filter(|_| reads_cluster).unwrap_or_default(),
             readiness_rules: ReadinessRules::default(),
-            hindsight: Hindsight::new(saved_boot_id, ready.flatten(), now),
+            history: HistoryState::new(saved_boot_id, ready.flatten(), now),
             pods: Pods::new(&node_name, saved_mirrors.clone()),
             saved_mirrors,
             without_kubelet: BTreeMap::new(),
@@ -156,9 +156,9 @@ impl State {
             reloads: Reloads::default(),
             boot,
             node: if reads_cluster {
-                NodeCache::Awaited
+                KnownNode::Awaited
             } else {
-                NodeCache::Missing
+                KnownNode::Missing
             },
             drivers: None,
             start: Some(Start::new(plan.settings.pods.api, now)),
@@ -172,7 +172,7 @@ impl State {
         state.pods.configure(&state.plan.settings.pods, now);
         state.configure_gates(now);
         state.choose_silences(now);
-        state.configure_hindsight();
+        state.configure_history();
         state.step(Input::Tick, now);
         state
     }
@@ -218,7 +218,7 @@ impl State {
         }
         if *self.pods.memory() != self.saved_mirrors {
             self.saved_mirrors.clone_from(self.pods.memory());
-            self.problems.mark(Unsaved::Progress);
+            self.problems.needs_save(Unsaved::Progress);
         }
         self.note_failures(now);
         self.apply_node(now);
@@ -262,7 +262,7 @@ impl State {
             } => self.gates.answer(&gate, target, answer),
             Input::Node(node) => {
                 self.observe_readiness(node.as_deref(), now);
-                self.node = node.map_or(NodeCache::Missing, NodeCache::Fresh);
+                self.node = node.map_or(KnownNode::Missing, KnownNode::Fresh);
                 self.follow_marks(now);
             }
             Input::ReadinessRules(rules) => {
@@ -271,11 +271,11 @@ impl State {
             }
             Input::LastBoot(found) => self.take_last_boot(&found, now),
             Input::NodeLost => {
-                self.hindsight.lose_node(now);
+                self.history.lose_node(now);
                 self.node = self
                     .node()
                     .cloned()
-                    .map_or(NodeCache::Missing, NodeCache::Stale);
+                    .map_or(KnownNode::Missing, KnownNode::Stale);
             }
             Input::CsiDrivers(drivers) => self.drivers = drivers,
             Input::Slot {
@@ -286,7 +286,7 @@ impl State {
             Input::GrantExpired => self.gates.cap.expire_grants(),
             Input::EventSettled { id, delivered } => {
                 self.problems.outbox.settle(id, delivered);
-                self.problems.mark(Unsaved::Progress);
+                self.problems.needs_save(Unsaved::Progress);
             }
             Input::Notice(notice) => self.problems.notify(&notice, now),
             Input::Reloaded(plan) => self.reload(plan, now),
@@ -303,7 +303,7 @@ impl State {
             } else {
                 self.seen_this_boot.remove(&mark);
             }
-            self.problems.mark(Unsaved::Progress);
+            self.problems.needs_save(Unsaved::Progress);
         }
         for finding in &poll.findings {
             self.without_kubelet.remove(&finding.rule);
@@ -361,13 +361,13 @@ impl State {
         }
         self.plan = plan;
         self.configure_gates(now);
-        self.configure_hindsight();
+        self.configure_history();
         self.follow_marks(now);
         self.choose_silences(now);
     }
 
     fn awaits_node(&self) -> bool {
-        matches!(self.node, NodeCache::Awaited)
+        matches!(self.node, KnownNode::Awaited)
     }
 
     fn finish_starting(&mut self, now: Now) {
@@ -424,7 +424,7 @@ impl State {
     /// Takes over the Node's conditions, and clears those that an operator names. Both wait for the
     /// backlogs, which would undo them.
     fn apply_node(&mut self, now: Now) {
-        let (NodeCache::Fresh(node), None) = (&self.node, &self.start) else {
+        let (KnownNode::Fresh(node), None) = (&self.node, &self.start) else {
             return;
         };
         if !std::mem::replace(&mut self.has_adopted, true) {
@@ -473,7 +473,7 @@ impl State {
             }
         };
         let facts = Facts {
-            node: if let NodeCache::Fresh(node) = &self.node {
+            node: if let KnownNode::Fresh(node) = &self.node {
                 Some(node)
             } else {
                 None
@@ -485,7 +485,7 @@ impl State {
         for notice in self.gates.step(facts, &self.boot, now) {
             self.problems.notify(&notice, now);
         }
-        if let NodeCache::Fresh(node) = &self.node
+        if let KnownNode::Fresh(node) = &self.node
             && self.readiness_rules.forget_cleaned_up(node)
         {
             self.configure_gates(now);
@@ -500,7 +500,7 @@ impl State {
             self.problems.next_deadline(),
             self.pods.next_deadline(),
             self.gates.next_deadline(),
-            self.hindsight.next_deadline(),
+            self.history.next_deadline(),
         ];
         parts.into_iter().chain([save, start]).flatten().min()
     }
@@ -508,8 +508,8 @@ impl State {
     /// The Node as last seen.
     pub fn node(&self) -> Option<&Arc<Node>> {
         match &self.node {
-            NodeCache::Fresh(node) | NodeCache::Stale(node) => Some(node),
-            NodeCache::Awaited | NodeCache::Missing => None,
+            KnownNode::Fresh(node) | KnownNode::Stale(node) => Some(node),
+            KnownNode::Awaited | KnownNode::Missing => None,
         }
     }
 
@@ -563,7 +563,7 @@ impl State {
 
     /// Whether the API server is out of reach, and this node has nothing to tell it and no gate at work.
     fn is_resting(&self) -> bool {
-        let NodeCache::Stale(node) = &self.node else {
+        let KnownNode::Stale(node) = &self.node else {
             return false;
         };
         let is_shown = |own: &Condition| {
@@ -604,7 +604,7 @@ impl State {
         let mut saved = self.problems.save();
         saved.mirrors.clone_from(&self.saved_mirrors);
         saved.seen.clone_from(&self.seen_this_boot);
-        saved.ready = self.hindsight.seen_ready();
+        saved.ready = self.history.seen_ready();
         saved.marks.clone_from(&self.marks);
         Some(saved)
     }

@@ -71,7 +71,7 @@ impl State {
         };
         let before = std::mem::replace(&mut self.marks, marks);
         if before != self.marks {
-            self.problems.mark(Unsaved::Condition);
+            self.problems.needs_save(Unsaved::Condition);
             self.choose_silences(now);
         }
         if before.silence != self.marks.silence {

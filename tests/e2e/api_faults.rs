@@ -154,6 +154,25 @@ fn behind_proxy() -> (Scene, Proxy) {
     (Scene::with(agent, node), proxy)
 }
 
+#[test]
+fn a_second_loss_of_the_right_to_watch_is_told_too() {
+    let (scene, proxy) = behind_proxy();
+    let told = |words| scene.agent.log().matches(words).count();
+    proxy.fail_with(403);
+    let refusal = "cannot watch the Node, and will keep trying: a fault of the test's (HTTP 403)";
+    wait_until("the refusal", || told(refusal) == 1);
+    proxy.heal();
+    let recoveries = told("can watch the Node again");
+    let mut changes = 0..;
+    wait_until("the watch", || {
+        let value = changes.next().unwrap().to_string();
+        scene.node.label("change", &value);
+        told("can watch the Node again") > recoveries
+    });
+    proxy.fail_with(403);
+    wait_until("the second refusal", || told(refusal) == 2);
+}
+
 fn recovers_from(code: u16) {
     let (scene, proxy) = behind_proxy();
     proxy.fail_with(code);

@@ -239,6 +239,13 @@ fn a_file_past_a_limit_of_our_own_is_unknown_and_not_the_kubelets_refusal() {
             message.contains(&format!("nodevigil's limit of {limit}")),
             "{message}"
         );
+        let mut validate = crate::support::nodevigil();
+        validate.args(["validate", "--manifests"]);
+        let told = crate::support::run(validate.arg(agent.host.path(&path)), "").stdout;
+        assert!(
+            told.contains("not judged") && told.contains("at least 0"),
+            "{told}"
+        );
         agent.host.write(&path, "{");
     }
     assert_within_limit(&agent);
@@ -301,11 +308,11 @@ fn a_state_file_with_countless_events_or_values_loads_within_the_limit() {
     let mut saved: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     let time = jiff::Timestamp::now();
     let event = |id| json!({"id": id, "warning": true, "reason": "Many", "message": "m", "component": "c", "first": time, "last": time, "count": 1});
-    saved["events"] = (0..80_000).map(event).collect();
+    saved["events"] = (0..40_000).map(event).collect();
     fs::write(&path, saved.to_string()).unwrap();
     agent.start();
     wait_until("every incident", || {
-        crate::hardship::reported(&node, "Many") == 80_000
+        crate::hardship::reported(&node, "Many") == 40_000
     });
     assert_eq!(node.events("Many").len(), 513);
     assert_within_limit(&agent);

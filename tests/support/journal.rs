@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, fs, path::Path, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use nix::time::ClockId;
 use tempfile::TempDir;
 
@@ -29,6 +29,12 @@ impl Journal {
         );
     }
 
+    /// The same by a clock that is `ahead`.
+    pub fn log_ahead(&self, ahead: SignedDuration, identifier: &str, message: &str) {
+        let entry = format!("SYSLOG_IDENTIFIER={identifier}\nMESSAGE={message}");
+        Self::write_ahead(self.path(), Path::new("/"), ahead, [entry].into_iter());
+    }
+
     /// `fields` has one `NAME=value` on each line.
     pub fn log_with(&self, fields: &str, messages: &[&str]) {
         let entries = messages
@@ -39,6 +45,15 @@ impl Journal {
 
     /// Adds entries to the journal in `folder`, now and in the boot of the node at `root`.
     pub fn write(folder: &Path, root: &Path, entries: impl Iterator<Item = String>) {
+        Self::write_ahead(folder, root, SignedDuration::ZERO, entries);
+    }
+
+    fn write_ahead(
+        folder: &Path,
+        root: &Path,
+        ahead: SignedDuration,
+        entries: impl Iterator<Item = String>,
+    ) {
         let boot = fs::read_to_string(root.join("proc/sys/kernel/random/boot_id")).unwrap();
         let mut export = String::new();
         for fields in entries {
@@ -46,7 +61,7 @@ impl Journal {
             writeln!(
                 export,
                 "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={}\n_BOOT_ID={}\n{fields}\n",
-                Timestamp::now().as_microsecond(),
+                (Timestamp::now() + ahead).as_microsecond(),
                 uptime.as_micros(),
                 boot.trim().replace('-', ""),
             )

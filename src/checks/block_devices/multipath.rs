@@ -1,8 +1,10 @@
 //! The paths of device-mapper's multipath devices, and of NVMe's own.
 
-use super::{Host, Judged, Reason, attribute, cannot_read};
-use crate::checks::context::NoResult;
-use crate::model::finding::Attribution;
+use super::{Host, Judged, Reason};
+use crate::{
+    checks::context::{NoResult, attribute, entries},
+    model::finding::Attribution,
+};
 
 /// The storage network is shared, so many nodes can lose a path at once.
 pub const DEGRADED: Reason = Reason::new("MultipathDegraded", Attribution::NODE_EVENT);
@@ -31,6 +33,8 @@ pub fn judge_all(host: &Host, devices: &[String], counts: &[String]) -> Judged {
             Ok(Some(device)) => device,
             Ok(None) => continue,
             Err(why) => {
+                // Without its ID, any of the counts may be this device's.
+                judged.memory.extend_from_slice(counts);
                 judged
                     .findings
                     .push(DEGRADED.without_result(&why).about(name));
@@ -46,7 +50,13 @@ pub fn judge_all(host: &Host, devices: &[String], counts: &[String]) -> Judged {
         let working = paths.len() - down().count();
         let earlier = counts
             .iter()
-            .find_map(|it| it.strip_prefix(&id)?.strip_prefix('/')?.parse().ok());
+            .filter_map(|it| {
+                it.strip_prefix(&id)?
+                    .strip_prefix('/')?
+                    .parse::<usize>()
+                    .ok()
+            })
+            .max();
         let most = working.max(earlier.unwrap_or(0));
         let expected = most.max(paths.len());
         // An NVMe drive with one controller is no multipath device.
@@ -97,9 +107,7 @@ fn states(
     file: &str,
     is_path: fn(&str) -> bool,
 ) -> Result<Vec<(String, String)>, NoResult> {
-    let names = host
-        .list(folder)
-        .map_err(|error| cannot_read(folder, &error))?;
+    let names = entries(host, folder)?;
     let state = |name: String| {
         let state = attribute(host, &format!("{folder}/{name}/{file}"))?;
         Ok((name, state.unwrap_or_default()))

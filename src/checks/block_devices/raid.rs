@@ -1,8 +1,8 @@
 //! md arrays, by `/sys/block/md*/md`.
 
-use super::{Host, Judged, Reason, attribute, cannot_read};
-use crate::checks::context::NoResult;
+use super::{Host, Judged, Reason};
 use crate::{
+    checks::context::{NoResult, attribute, entries, malformed},
     host::mounts::{self, mounts_of},
     model::{
         builtin_conditions::DISK_PROBLEM,
@@ -62,16 +62,12 @@ impl Array {
         // While an array is reshaped, its old figure follows in brackets.
         let number = |file: &str| {
             let parse = |text: String| text.split(' ').next()?.parse::<u32>().ok();
-            let malformed =
-                || cannot_read(&format!("{folder}/{file}"), &"it has an unknown format");
             text(file)?
-                .map(|text| parse(text).ok_or_else(malformed))
+                .map(|text| parse(text).ok_or_else(|| malformed(&format!("{folder}/{file}"))))
                 .transpose()
         };
         let state = text("array_state")?.unwrap_or_default();
-        let files = host
-            .list(&folder)
-            .map_err(|error| cannot_read(&folder, &error))?;
+        let files = entries(host, &folder)?;
         if files.is_empty() || matches!(&*state, "clear" | "inactive") {
             return Ok(None);
         }

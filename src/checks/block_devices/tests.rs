@@ -128,6 +128,12 @@ async fn a_multipath_device_is_degraded_by_a_path_that_is_down_or_removed_and_no
     assert_eq!(node.raised().await, NONE);
     std::fs::remove_dir_all(node.path("/sys/block/dm-1/slaves/sdb")).unwrap();
     node.expect("MultipathDegraded", Raised, "1 of the 2").await;
+    let alias = node.path("/sys/block/dm-1/dm/name");
+    std::fs::remove_file(&alias).unwrap();
+    std::fs::create_dir(&alias).unwrap();
+    node.expect("MultipathDegraded", Unknown, "dm/name").await;
+    std::fs::remove_dir(&alias).unwrap();
+    node.expect("MultipathDegraded", Raised, "1 of the 2").await;
     node.write("/sys/block/dm-1/dm/uuid", "mpath-3600b\n");
     assert_eq!(node.raised().await, NONE);
 }

@@ -233,6 +233,9 @@ async fn an_nvidia_smi_that_fails_is_unknown_and_leaves_the_bus_its_verdict() {
         install(&node, "/opt/tools/smi", script);
         node.expect("GpuMemoryFailed", Unknown, cause).await;
     }
+    let findings = node.findings("GpuLinkDegraded").await;
+    let verdicts: Vec<_> = findings.iter().map(|it| it.verdict).collect();
+    assert_eq!(verdicts, [Ok, Unknown], "an NVLink fault must not end");
     node.expect("GpuMissing", Ok, "2").await;
     remove(&node, "/proc/driver/nvidia");
     node.expect("GpuNeedsReset", NotApplicable, "not loaded")

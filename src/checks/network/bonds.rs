@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::{
     checks::{
-        context::{NoResult, attribute, cannot_read},
+        context::{NoResult, attribute, malformed},
         spec::Reason,
     },
     host::Host,
@@ -61,7 +61,7 @@ fn judge_bond(host: &Host, bond: &str, known: &mut Vec<String>) -> Result<Findin
         match attribute(host, &path)?.as_deref() {
             Some("up") | None => {}
             Some("down" | "going down" | "going back") => lost.push((*member, "down")),
-            Some(_) => return Err(cannot_read(&path, &"it has an unknown format")),
+            Some(_) => return Err(malformed(&path)),
         }
     }
     // One that is still there was taken out on purpose.

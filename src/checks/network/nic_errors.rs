@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     checks::{
-        context::{NoResult, cannot_read},
+        context::{NoResult, cannot_read, malformed},
         spec::{Reason, percent},
     },
     host::{Host, is_absent, netlink::Link},
@@ -56,8 +56,7 @@ fn counters(host: &Host, link: &str) -> Result<Option<Counters>, NoResult> {
         *counter = match host.read(&path) {
             Err(error) if is_absent(&error) => return Ok(None),
             Err(error) => return Err(cannot_read(&path, &error)),
-            Ok(text) => (text.trim().parse())
-                .map_err(|_| cannot_read(&path, &"it has an unknown format"))?,
+            Ok(text) => (text.trim().parse()).map_err(|_| malformed(&path))?,
         };
     }
     Ok(Some(counters))

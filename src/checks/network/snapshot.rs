@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::{
-    checks::context::{CheckContext, NoResult, cannot_read},
+    checks::context::{CheckContext, NoResult, cannot_read, malformed},
     host::{
         Host, is_absent,
         netlink::{Family, Link, Routing},
@@ -135,7 +135,7 @@ fn is_on(host: &Host, sysctl: &str) -> Result<bool, NoResult> {
     });
     match text.map(|text| text.trim().parse::<i32>()) {
         Ok(Ok(value)) => Ok(value != 0),
-        Ok(Err(_)) => Err(cannot_read(&path, &"it has an unknown format")),
+        Ok(Err(_)) => Err(malformed(&path)),
         Err(error) if is_absent(&error) => Ok(false),
         Err(error) => Err(cannot_read(&path, &error)),
     }

@@ -13,6 +13,7 @@ use crate::{
     cli::{
         Outcome,
         output::{self, Format, PLAIN, Table},
+        when,
     },
     history::pods::{ChangesQuery, Operation},
     model::{pod::Source, text::one_line},
@@ -30,7 +31,7 @@ pub struct Flags {
     #[arg(long, short)]
     follow: bool,
     /// Only those since then: a span such as 90m or 7d, or a time
-    #[arg(long, value_parser = output::moment, value_name = "WHEN")]
+    #[arg(long, value_parser = when::parse, value_name = "WHEN")]
     since: Option<Timestamp>,
     /// Only these sources
     #[arg(long, value_enum, value_delimiter = ',')]
@@ -71,10 +72,7 @@ pub async fn run(target: &Target<'_>, flags: &Flags) -> Result<Outcome> {
         let Err(error) = follower.watch(target).await else {
             continue;
         };
-        let is_unread = error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe);
-        if is_lasting(&error) || is_unread {
+        if is_lasting(&error) || output::is_closed(&error) {
             return Err(error);
         }
         if !std::mem::replace(&mut follower.is_cut_off, true) {
@@ -85,7 +83,7 @@ pub async fn run(target: &Target<'_>, flags: &Flags) -> Result<Outcome> {
 }
 
 impl Follower<'_> {
-    /// Prints what the record has after `seq`, and returns how many that was.
+    /// Prints what the record has after `seq`, and returns how many entries the answer had.
     async fn list(&mut self, target: &Target<'_>) -> Result<usize> {
         let route = format!("/pods/changes?{}", self.query.to_query());
         let (entries, last): (Vec<Operation>, _) =

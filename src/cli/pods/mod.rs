@@ -9,9 +9,10 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Outcome, Shared, history,
+    Outcome, Shared,
     output::{self, BAD, Format, GOOD, PLAIN, Table, UNSURE},
-    remote::{Agent, Forbidden, Namespace, TooOld, body_of},
+    remote::{Agent, Forbidden, Namespace, NoSuchNode, TooOld, body_of, read_node_if_allowed},
+    when,
 };
 use crate::{
     history::pods::PodRow,
@@ -28,7 +29,7 @@ pub struct Flags {
     #[arg(long = "static")]
     only_static: bool,
     /// Show the pods of that time: a span before now such as 1h, or a time
-    #[arg(long, value_parser = output::moment, value_name = "WHEN")]
+    #[arg(long, value_parser = when::parse, value_name = "WHEN")]
     at: Option<Timestamp>,
     /// Ask this node's agent, through the API server [default: the agent on this machine]
     #[arg(long, global = true, value_name = "NAME")]
@@ -59,17 +60,14 @@ impl Target<'_> {
         let Some((api, name)) = self.api.as_ref().zip(self.flags.node.as_ref()) else {
             return Ok(Agent::local(self.shared));
         };
-        let node = match history::read_node(api, name).await {
-            Err(error) if error.is::<Forbidden>() => None,
-            node => Some(node?),
-        };
+        let node = read_node_if_allowed(api, name).await?;
         Agent::on_node(self.shared, api, &self.flags.namespace, name, node.as_ref()).await
     }
 }
 
 /// Whether asking again cannot help.
 fn is_lasting(error: &anyhow::Error) -> bool {
-    error.is::<Forbidden>() || error.is::<TooOld>() || error.is::<history::NoSuchNode>()
+    error.is::<Forbidden>() || error.is::<TooOld>() || error.is::<NoSuchNode>()
 }
 
 /// An older agent ignores a query, and gives itself away by sending no `header`.

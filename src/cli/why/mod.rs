@@ -13,7 +13,7 @@ use self::page::{Facts, Page};
 use super::{
     Outcome, Shared, history,
     output::{self, Format},
-    remote::{Agent, Forbidden, Namespace, needing},
+    remote::{Agent, Forbidden, Namespace, needing, read_node},
 };
 use crate::{
     cluster::{Api, nodes},
@@ -39,7 +39,7 @@ pub async fn run(shared: &Shared, flags: &Flags) -> Result<Outcome> {
     let api = shared.operators_api().await?;
     let name = flags.node.trim_start_matches("node/");
     let mut facts = Facts::new(name, Timestamp::now());
-    let node = match history::read_node(&api, name).await {
+    let node = match read_node(&api, name).await {
         Err(error) if !error.is::<Forbidden>() => return Err(error),
         node => facts.or_gap("The Node's conditions", node),
     };

@@ -24,6 +24,8 @@ pub enum Line {
     Listed,
     /// The agent has stopped with this as its last `seq`, so no follower has seen a later one.
     Stopped(u64),
+    /// The agent has started again, so the stop before it says nothing of what was shown since.
+    Resumed,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,7 +117,7 @@ impl Snapshot {
             }
             Line::Rollout(rollout) => drop(self.rollouts.insert(rollout.key(), *rollout)),
             Line::Listed => self.is_listed = true,
-            Line::Stopped(_) => {}
+            Line::Stopped(_) | Line::Resumed => {}
         }
     }
 }

@@ -3,13 +3,14 @@
 //! Each source has files of its own, so that none can push another's entries out.
 
 mod format;
-mod look;
+mod reader;
 #[cfg(test)]
 mod tests;
 mod writer;
 
 use std::{
     collections::VecDeque,
+    io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -18,12 +19,12 @@ use tokio::sync::broadcast;
 
 pub use self::{
     format::{Line, Operation, PodRow, Snapshot, Stored},
-    look::{ChangesQuery, Recalled},
+    reader::{ChangesQuery, Recalled},
     writer::Writer,
 };
 use super::format::Header;
 use crate::{
-    host,
+    host::{self, line_file::LineFile},
     model::{pod::Source, time::Now},
 };
 
@@ -48,7 +49,7 @@ struct Tail {
     unwritten: [VecDeque<Arc<[u8]>>; 3],
     last_seq: u64,
     next_seq: u64,
-    /// The source of the last operation, if this run has had any.
+    /// The source of the last operation, unless a crash came after it.
     last_source: Option<Source>,
     /// Whether the files are this agent's. Another may have the folder.
     has_files: bool,
@@ -71,18 +72,29 @@ impl Record {
         }
     }
 
+    /// Reads the files for a start. A stop counts only if it can be taken back, since this run may never write again.
+    pub fn reopen(&self) -> io::Result<Recalled> {
+        let mut recalled = self.recall()?;
+        let take_back = |source| {
+            let [_, path] = self.paths(source);
+            LineFile::open_to_append(&path)?.append(&Line::Resumed.to_json())
+        };
+        recalled.stopped_in.take_if(|it| take_back(*it).is_err());
+        Ok(recalled)
+    }
+
     /// Goes on from what was read. Call it before [`Self::add`].
     pub fn resume(&self, recalled: &Recalled) {
         let mut tail = host::lock(&self.tail);
         tail.has_files = true;
         if let Some(last) = recalled.last_seq {
             let after_crash = tail.next_seq.max(last.saturating_add(CRASH_GAP));
-            tail.next_seq = if recalled.has_stopped {
+            tail.next_seq = if recalled.stopped_in.is_some() {
                 last + 1
             } else {
                 after_crash
             };
-            tail.last_seq = last;
+            (tail.last_seq, tail.last_source) = (last, recalled.stopped_in);
         }
     }
 

@@ -24,7 +24,7 @@ impl Run {
         let record = Arc::new(
             Store::new(folder.path(), node, &Boot::default()).pod_record(Now::at(seconds)),
         );
-        record.resume(&record.recall().unwrap());
+        record.resume(&record.reopen().unwrap());
         Self {
             folder: StateFolder::new(folder.path().into()),
             writer: Writer::new(record.clone()),
@@ -160,6 +160,24 @@ fn a_follower_goes_on_over_a_restart_and_learns_of_what_a_crash_has_lost() {
     run.add(Source::Api, "ADD", "c");
     run.add(Source::Api, "ADD", "d");
     assert_eq!(run.after(Some(a)).unwrap().len(), 3);
+    assert_eq!(run.after(Some(lost)), None);
+}
+
+#[test]
+fn a_run_that_could_write_nothing_lends_no_seq_to_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run = Run::start(&folder, "n", 0);
+    run.add(Source::Api, "ADD", "a");
+    run.record.stop();
+    run.flush();
+
+    let run = Run::start(&folder, "n", 10);
+    run.add(Source::Api, "ADD", "shown and never written");
+    let lost = run.seqs()[1];
+
+    let run = Run::start(&folder, "n", 20);
+    run.add(Source::Api, "ADD", "b");
+    run.add(Source::Api, "ADD", "c");
     assert_eq!(run.after(Some(lost)), None);
 }
 

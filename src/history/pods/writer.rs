@@ -133,7 +133,7 @@ impl Writer {
     fn what_holds(&self, path: &Path) -> io::Result<Vec<u8>> {
         let mut snapshot = Snapshot::default();
         if let Some((file, _)) = self.record.open(path)? {
-            super::look::scan(&file, &mut |_, line| snapshot.take(line))?;
+            super::reader::scan(&file, &mut |_, line| snapshot.take(line))?;
         }
         let (mut removed, present): (Vec<_>, Vec<_>) = snapshot
             .rollouts

@@ -1,6 +1,6 @@
 //! The flags that the kubelet is started with, by whatever starts it.
 
-use std::{cmp::Reverse, fs, path::Path};
+use std::{cmp::Reverse, path::Path};
 
 use super::{
     flags::Flags,
@@ -203,12 +203,9 @@ impl Launch {
 /// A later file replaces a key's values, or with `KEY+` adds to them.
 fn rancher_config(host: &Host, file: &Path) -> (Flags, Option<String>) {
     let folder = file.with_added_extension("d");
-    let entries = host.resolve(&folder).and_then(fs::read_dir);
-    let mut paths: Vec<_> = (entries.into_iter().flatten().flatten())
-        .map(|entry| folder.join(entry.file_name()))
-        .filter(|path| (path.extension()).is_some_and(|it| it == "yaml" || it == "yml"))
-        .collect();
-    paths.sort();
+    let paths = (host.list(&folder).unwrap_or_default().into_iter())
+        .map(|name| folder.join(name))
+        .filter(|path| (path.extension()).is_some_and(|it| it == "yaml" || it == "yml"));
     let (mut flags, mut doubt) = (Flags::default(), None);
     for path in [file.to_owned()].into_iter().chain(paths) {
         let root = match host.read_config(&path) {

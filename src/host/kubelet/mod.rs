@@ -119,8 +119,15 @@ impl Kubelet {
 
     /// When it got its credentials. Until then it fails in a loop, by design.
     pub fn joined(&self, host: &Host) -> Option<jiff::Timestamp> {
-        let kubeconfig = host.resolve(self.kubeconfig.as_ref()?).ok()?;
-        kubeconfig.metadata().ok()?.modified().ok()?.try_into().ok()
+        let path = self.kubeconfig.as_ref()?;
+        let kubeconfig = host.resolve(path).ok()?.metadata().ok()?;
+        // k3s and RKE2 write over theirs at each start.
+        let written = if path.ends_with("agent/kubelet.kubeconfig") {
+            kubeconfig.created()
+        } else {
+            kubeconfig.modified()
+        };
+        written.ok()?.try_into().ok()
     }
 
     /// The folders whose filesystems are the node's own. Some need not exist.

@@ -185,7 +185,7 @@ fn a_flush_amid_a_report_releases_what_was_held_and_adds_no_oops() {
         let mut found = Vec::new();
         while let Some(record) = log.next_record().unwrap() {
             matcher.feed(&record, &mut found);
-            let (was_holding, before) = (matcher.patience().is_some(), found.len());
+            let (was_holding, before) = (matcher.flush_after().is_some(), found.len());
             matcher.flush(&mut found);
             assert_eq!(found.len() - before, usize::from(was_holding), "{text}");
         }

@@ -14,21 +14,24 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use jiff::Timestamp;
-
-pub use entry::Entry;
-pub use past_boot::end_of_boot;
-pub(super) use source::JournalLog;
-
-use super::cannot_read;
-use crate::{
-    host::{self, Host},
-    model::plan::{JournalFilter, Place},
-};
 use entry::Selection;
 use file::{JournalFile, Query};
 use folders::Listing;
 use format::{Header, Id};
+use jiff::Timestamp;
+
+use super::cannot_read;
+use crate::{
+    host::{self, Host},
+    model::{
+        plan::{JournalFilter, Place},
+        time::Now,
+    },
+};
+
+pub use entry::Entry;
+pub use past_boot::end_of_boot;
+pub(super) use source::JournalLog;
 
 /// Names an entry in a way that outlasts its move from the volatile to the persistent folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,6 +83,16 @@ impl Reader {
             next = self.next_known();
         }
         Ok(next.map(|(_, entry)| entry))
+    }
+
+    /// Ends at `now`, and passes over what was logged before the clock was set back behind it.
+    pub fn next_before(&mut self, now: Now) -> io::Result<Option<Entry>> {
+        loop {
+            match self.next_entry()? {
+                Some(entry) if entry.wall > now.wall && entry.uptime <= now.uptime => {}
+                next => return Ok(next.filter(|entry| entry.wall <= now.wall)),
+            }
+        }
     }
 
     /// Where a change can mean a new entry, as of the last read.

@@ -5,7 +5,7 @@ use std::{fmt::Write, io, mem, time::Duration};
 use super::{Entry, Position, Reader};
 use crate::{
     host::{self, Host, inotify::Subscription},
-    logs::{Progress, RECORDS_PER_READ, Rest, Source, pipeline::Pipeline, tail},
+    logs::{Progress, RECORDS_PER_READ, Source, Wait, pipeline::Pipeline, tail},
     model::{
         plan::{JournalFilter, Place},
         record::{Arrival, Cursor, LogPosition, Record},
@@ -148,8 +148,8 @@ impl Source for JournalLog {
         Ok(Progress::More)
     }
 
-    fn rest(&self) -> Rest<'_> {
-        tail::rest(&self.changes, self.watched)
+    fn how_to_wait(&self) -> Wait<'_> {
+        tail::how_to_wait(&self.changes, self.watched)
     }
 }
 

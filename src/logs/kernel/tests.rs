@@ -161,10 +161,10 @@ fn a_pipe_that_was_hung_up_lets_its_reader_sleep() {
     // A child that another test is starting can hold the writer's end for a moment.
     crate::logs::testing::eventually("the hang-up", || {
         source.read(&mut pipeline).unwrap();
-        source.rest().timeout
+        source.how_to_wait().timeout
     });
     assert_eq!(
-        waiter.wait(source.rest().input, Some(Duration::ZERO)),
+        waiter.wait(source.how_to_wait().input, Some(Duration::ZERO)),
         Wake::TimedOut
     );
     assert_eq!(pipeline.records(), 1);

@@ -153,7 +153,7 @@ fn logged_too_much(flags: &Flags, unit: &Unit) -> Result<Option<String>> {
     let mut journal = Reader::open(&Host::new("/"), None, &filter, Some(now.ago(span)))?;
     let machine = host::host_name()?;
     let mut counts = vec![0; flags.log_pattern.len()];
-    while let Some(entry) = journal.next_entry()?.filter(|entry| entry.wall <= now.wall) {
+    while let Some(entry) = journal.next_before(now)? {
         // Patterns were written for what journalctl prints.
         let [program, pid] =
             ["SYSLOG_IDENTIFIER", "_PID"].map(|name| entry.field(name).unwrap_or_default());

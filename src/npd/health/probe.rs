@@ -10,10 +10,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 
 use super::{Component, Flags};
-use crate::host::systemd::dbus::Unit;
 use crate::{
-    host::{self, Failure, Host, cri, network},
-    model::time::show_duration,
+    host::{self, Failure, Host, cri, network, systemd::dbus::Unit},
+    model::time::no_answer_within,
 };
 
 const MAX_BODY: usize = 1 << 20;
@@ -46,12 +45,7 @@ pub async fn ask(flags: &Flags, unit: &Unit) -> Result<Answer> {
         return judge_missing(socket, unit);
     }
     if flags.component == Component::Docker {
-        let late = |_| {
-            Ok(Answer::Failing(format!(
-                "no answer within {}",
-                show_duration(timeout)
-            )))
-        };
+        let late = |_| Ok(Answer::Failing(no_answer_within(timeout)));
         return tokio::time::timeout(timeout, ask_docker(socket))
             .await
             .unwrap_or_else(late);

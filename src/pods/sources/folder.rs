@@ -17,7 +17,8 @@ use super::{
 use crate::{
     host::{
         Host,
-        wait::{Changes, Waiter, Wake},
+        own_inotify::OwnInotify,
+        wait::{Waiter, Wake},
     },
     model::{pod::Content, text::one_line},
 };
@@ -47,7 +48,7 @@ pub struct Follower {
 impl Follower {
     /// Returns when its stop handle is dropped.
     pub fn run(mut self, progress: &Sender<Progress>) {
-        let mut changes = Changes::new();
+        let mut changes = OwnInotify::new();
         let mut writers = Writers::default();
         let mut refreshed = Instant::now();
         while progress.blocking_send(Progress::Looking).is_ok() {
@@ -114,7 +115,7 @@ impl Follower {
     }
 
     /// Sleeps for `span`, or until changes have come and paused.
-    fn sleep(&self, span: Duration, changes: &Changes, writers: &mut Writers) -> Wake {
+    fn sleep(&self, span: Duration, changes: &OwnInotify, writers: &mut Writers) -> Wake {
         // `poll` rounds down to milliseconds, and waking early would mean looking twice.
         let span = span + Duration::from_millis(1);
         let wake = self.waiter.wait(changes.fd(), Some(span));
@@ -144,7 +145,7 @@ impl Writers {
     }
 
     /// Takes the changes that wait, and returns whether there were any.
-    fn hear(&mut self, changes: &Changes) -> bool {
+    fn hear(&mut self, changes: &OwnInotify) -> bool {
         let mut heard = false;
         // More reads than empty a full queue, yet an end should it keep filling.
         for _ in 0..1000 {
@@ -182,7 +183,7 @@ mod tests {
     #[test]
     fn after_an_overflow_no_file_counts_as_open_since_its_close_may_be_lost() {
         let folder = tempfile::tempdir().unwrap();
-        let (mut changes, mut writers) = (Changes::new(), Writers::default());
+        let (mut changes, mut writers) = (OwnInotify::new(), Writers::default());
         assert!(changes.watch(&[folder.path().to_owned()]));
         let mut files = ["a", "b"].map(|name| fs::File::create(folder.path().join(name)).unwrap());
         files[0].write_all(b"x").unwrap();

@@ -20,12 +20,9 @@ use crate::{
         canonical,
         manifest::{self, Accepted, DEFAULT_KUBELET_MINOR, Kubelet},
         outline,
-        slim::{IGNORED_ANNOTATIONS, Spec, hash, static_uid},
+        slim::{Spec, hash, is_set_by_kubelet, static_uid},
     },
 };
-
-/// The kubelet overwrites it with the UID.
-const HASH_ANNOTATION: &str = "kubernetes.io/config.hash";
 
 /// Of all the pods that one URL serves.
 const MAX_WARNINGS: usize = 100;
@@ -116,7 +113,7 @@ impl Judge {
             .map(|(key, value)| (key, text(value)))
             .collect();
         let annotations: Vec<_> = entries(&metadata["annotations"])
-            .filter(|(key, _)| *key != HASH_ANNOTATION && !IGNORED_ANNOTATIONS.contains(&&***key))
+            .filter(|(key, _)| !is_set_by_kubelet(key))
             .collect();
         let namespace = match text(&metadata["namespace"]) {
             "" => "default",

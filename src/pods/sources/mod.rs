@@ -23,10 +23,6 @@ use self::{
     reader::Reader,
     setup::{Report, Setup},
 };
-pub use self::{
-    offline::{FileVerdict, look_once, verdicts},
-    runtime::Runtime,
-};
 use crate::{
     host::{
         Host,
@@ -35,8 +31,13 @@ use crate::{
     model::{
         input::{Input, Inputs},
         pod::{Listing, PodInput, PodSources},
-        time::show_duration,
+        time::no_answer_within,
     },
+};
+
+pub use self::{
+    offline::{FileVerdict, look_once, verdicts},
+    runtime::Runtime,
 };
 
 /// The kubelet's own default for both sources.
@@ -132,8 +133,7 @@ impl Report {
     /// What stands in for the next report if that does not come.
     fn hung(&self) -> Self {
         let mut report = self.clone();
-        report.scan.listing =
-            Listing::Unreadable(format!("no answer within {}", show_duration(HUNG)));
+        report.scan.listing = Listing::Unreadable(no_answer_within(HUNG));
         report
     }
 }

@@ -28,6 +28,9 @@ pub struct FileVerdict {
     pub file: String,
     /// Also true of a file that is shadowed.
     pub accepted: bool,
+    /// Whether it passes a limit of ours, so that the kubelet's verdict is not known.
+    #[serde(skip)]
+    pub is_past_limit: bool,
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
@@ -105,6 +108,7 @@ pub fn verdicts(
         Ok(FileVerdict {
             file: name.clone(),
             accepted: cause.is_none(),
+            is_past_limit: matches!(content, Content::PastLimit(_)),
             warnings,
             cause,
             shadowed_by: hiding.map(|(_, winner, _)| (*winner).to_owned()),

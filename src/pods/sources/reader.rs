@@ -82,7 +82,7 @@ impl Reader {
         self.watched.clear();
         let paths = match self.list(path) {
             Ok(paths) => paths,
-            Err(error) if is_absent(&error) => return Listing::Missing,
+            Err(error) if leads_nowhere(&error) => return Listing::Missing,
             Err(error) => return Listing::Unreadable(error.to_string()),
         };
         let mut before = mem::take(&mut self.files);
@@ -96,7 +96,7 @@ impl Reader {
                     self.files.insert(path.clone(), file);
                     content
                 }
-                Err(error) if !is_absent(&error) => Content::Unreadable(error.to_string()),
+                Err(error) if !leads_nowhere(&error) => Content::Unreadable(error.to_string()),
                 _ => continue,
             };
             contents.insert(base_name(&path), content);
@@ -190,8 +190,7 @@ impl Reader {
     }
 }
 
-/// Also true of a symlink that leads nowhere.
-fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-        || error.raw_os_error() == Some(libc::ELOOP)
+/// Also true of a loop of symlinks.
+fn leads_nowhere(error: &io::Error) -> bool {
+    host::is_absent(error) || error.raw_os_error() == Some(libc::ELOOP)
 }

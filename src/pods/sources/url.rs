@@ -15,7 +15,7 @@ use crate::{
         input::{Input, Inputs},
         pod::{Fetch, PodInput},
         text::one_line,
-        time::show_duration,
+        time::no_answer_within,
     },
     pods::manifest::MAX_BYTES,
 };
@@ -51,7 +51,7 @@ impl Endpoint {
     }
 
     async fn get(&self, host: &Host) -> Result<bytes::Bytes, String> {
-        let late = |_| format!("no answer within {}", show_duration(TIMEOUT));
+        let late = |_| no_answer_within(TIMEOUT);
         let body = tokio::time::timeout(TIMEOUT, self.get_through_redirects(host)).await;
         body.map_err(late).flatten().map_err(|cause| {
             let host = self.url.authority().map_or("", |host| host.as_str());

@@ -306,3 +306,25 @@ fn a_url_s_pods_and_refusal_go_when_it_is_no_longer_named() {
     );
     assert_eq!(tracker.raised(), NOTHING);
 }
+
+#[test]
+fn the_pods_of_a_source_that_is_turned_off_over_a_restart_are_removed() {
+    let Content::Pod(pod) = content("a.yaml", &demo(1)) else {
+        panic!("refused");
+    };
+    let mut tracker = Tracker::new();
+    tracker.step(PodInput::Scanned(Scan {
+        url_named: true,
+        ..scan(listing(&[]))
+    }));
+    tracker.step(PodInput::Fetched(Fetch::Pods(vec![pod])));
+    tracker.list(&[&crate::pods::fixture::api_pod("web")]);
+
+    let mut tracker = tracker.restarted_following(&crate::model::pod::PodSources {
+        static_pods: true,
+        ..Default::default()
+    });
+    let hung = scanned(Listing::Unreadable("no answer".to_owned()));
+    assert_eq!(tracker.step(hung), ["REMOVE web"]);
+    assert_eq!(tracker.step(folder(&[])), ["REMOVE demo-node-a"]);
+}

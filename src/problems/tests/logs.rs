@@ -210,6 +210,9 @@ fn each_subject_holds_the_condition_until_its_own_recheck_passes() {
     run.problems.recover(&rule, "vda1", run.now);
     assert_eq!(run.status("ReadonlyFilesystem"), Some(False));
     assert_eq!(run.problems.rechecks().count(), 0);
+
+    run.log(READ_ONLY);
+    assert_eq!(run.reasons(), ["FilesystemIsReadOnly"; 3]);
 }
 
 #[test]

@@ -150,6 +150,20 @@ fn a_check_that_still_fails_keeps_it_true() {
 }
 
 #[test]
+fn a_check_that_still_fails_keeps_it_true_over_a_restart() {
+    let config = "promote: [{reason: UnitFailed, count: 1, within: 1m, condition: Unstable}]";
+    let mut run = Run::new(config);
+    run.poll("UnitFailed", Verdict::Raised, "a.service has failed");
+    let mut run = Run::start(config, "first", Some(run.saved()), Now::at(90_000));
+    for (verdict, status) in [(Verdict::Raised, True), (Verdict::Ok, False)] {
+        run.wait(40);
+        run.poll("UnitFailed", verdict, "a.service has failed");
+        run.wait(40);
+        assert_eq!(run.status("Unstable"), Some(status));
+    }
+}
+
+#[test]
 fn an_operators_clear_starts_the_count_again() {
     let mut run = Run::new(LOCKUPS);
     (1..=3).for_each(|pid| lock_up(&mut run, pid));

@@ -26,6 +26,16 @@ fn assert_ends(outcome: &Outcome, code: i32, output: &str) {
 }
 
 #[test]
+fn the_counter_goes_on_past_a_line_from_before_the_clock_was_set_back() {
+    let journal = Journal::new();
+    journal.log_ahead(jiff::SignedDuration::from_hours(8), "app", "started");
+    journal.log("app", &["started"; 2]);
+    let flags = "log-counter --journald-source=app --lookback=1h --pattern=started --log-path";
+    let outcome = run(nodevigil().args(flags.split(' ')).arg(journal.path()), "");
+    assert_ends(&outcome, 1, "Found 2 matching");
+}
+
+#[test]
 fn the_counter_adds_and_reverts_to_the_journals_real_end() {
     let journal = Journal::new();
     journal.log("app", &["started"].repeat(3000));

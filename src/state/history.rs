@@ -15,7 +15,7 @@ use crate::{
 const RUNTIME_RULE: &str = "check/ContainerdUnhealthy";
 
 #[derive(Debug)]
-pub struct Hindsight {
+pub struct HistoryState {
     readiness: Readiness,
     /// Absent until the history is kept.
     vitals: Option<VitalsLog>,
@@ -24,7 +24,7 @@ pub struct Hindsight {
     saved_boot_id: Option<String>,
     earlier_boot: Option<EarlierBoot>,
     /// Whether any rule needs vitals, which node-problem-detector's alone do not.
-    pub is_wanted: bool,
+    pub wants_vitals: bool,
 }
 
 /// This is the first start in its boot, and [`Input::LastBoot`] is wanted.
@@ -32,7 +32,7 @@ pub struct NewBoot {
     pub earlier_id: Option<String>,
 }
 
-impl Hindsight {
+impl HistoryState {
     pub fn new(saved_boot_id: Option<String>, ready: Option<SeenReady>, now: Now) -> Self {
         Self {
             readiness: Readiness::new(ready, now),
@@ -40,7 +40,7 @@ impl Hindsight {
             is_api_lost: false,
             saved_boot_id,
             earlier_boot: None,
-            is_wanted: false,
+            wants_vitals: false,
         }
     }
 
@@ -49,7 +49,7 @@ impl Hindsight {
     }
 
     fn next_sample(&self) -> Option<(Duration, Duration)> {
-        let vitals = self.vitals.as_ref().filter(|_| self.is_wanted)?;
+        let vitals = self.vitals.as_ref().filter(|_| self.wants_vitals)?;
         Some(vitals.next_sample(self.readiness.is_ready()))
     }
 
@@ -65,30 +65,29 @@ impl Hindsight {
 
 impl State {
     pub fn keep_history(&mut self, recalled: Recalled, now: Now) -> Option<NewBoot> {
-        let (hindsight, boot) = (&mut self.hindsight, &self.boot);
-        hindsight.vitals = Some(VitalsLog::new(&recalled.vitals, &boot.id, now));
+        let (history, boot) = (&mut self.history, &self.boot);
+        history.vitals = Some(VitalsLog::new(&recalled.vitals, &boot.id, now));
         let is_new = (recalled.boot.as_ref()).is_none_or(|mark| mark.boot_id != boot.id);
         if is_new {
-            hindsight.earlier_boot =
-                EarlierBoot::of(&recalled, hindsight.saved_boot_id.as_deref(), boot);
+            history.earlier_boot =
+                EarlierBoot::of(&recalled, history.saved_boot_id.as_deref(), boot);
         }
         let recorder = Recorder::new(boot.clone(), recalled.incidents, recalled.raised, now);
         self.problems.start_recording(recorder, now);
-        let earlier_id = hindsight.earlier_boot.as_ref().map(|it| it.id.clone());
+        let earlier_id = history.earlier_boot.as_ref().map(|it| it.id.clone());
         is_new.then_some(NewBoot { earlier_id })
     }
 
     /// Whether to call [`Self::take_vitals`] before a step with this input.
     pub fn wants_vitals(&self, input: &Input, now: Now) -> bool {
         let is_news =
-            matches!(input, Input::Node(Some(node)) if self.hindsight.readiness.is_news(node));
-        (self.hindsight.next_sample()).is_some_and(|(welcome, _)| is_news || now.uptime >= welcome)
+            matches!(input, Input::Node(Some(node)) if self.history.readiness.is_news(node));
+        (self.history.next_sample()).is_some_and(|(welcome, _)| is_news || now.uptime >= welcome)
     }
 
     pub fn take_vitals(&mut self, mut vitals: Vitals, now: Now) {
-        vitals.is_api_lost = self.hindsight.is_api_lost;
-        if let (Some(log), Some(recorder)) =
-            (&mut self.hindsight.vitals, &mut self.problems.recorder)
+        vitals.is_api_lost = self.history.is_api_lost;
+        if let (Some(log), Some(recorder)) = (&mut self.history.vitals, &mut self.problems.recorder)
         {
             recorder.vitals = Some(vitals);
             if let Some(line) = log.push(vitals, &self.boot.id, now.uptime) {
@@ -104,7 +103,7 @@ impl State {
     }
 
     pub(super) fn take_last_boot(&mut self, found: &LastBoot, now: Now) {
-        if let Some(earlier) = self.hindsight.earlier_boot.take() {
+        if let Some(earlier) = self.history.earlier_boot.take() {
             self.problems.tell(earlier.account(found, &self.boot), now);
         }
         if let Some(recorder) = &mut self.problems.recorder {
@@ -117,27 +116,27 @@ impl State {
         let failing = [
             (Failing::Kubelet, fails(KUBELET_RULE)),
             (Failing::Runtime, fails(RUNTIME_RULE)),
-            (Failing::ApiLink, self.hindsight.is_api_lost),
+            (Failing::ApiLink, self.history.is_api_lost),
         ];
-        self.hindsight.readiness.note(failing, now.uptime);
+        self.history.readiness.note(failing, now.uptime);
     }
 
     pub(super) fn observe_readiness(&mut self, node: Option<&Node>, now: Now) {
-        self.hindsight.is_api_lost = false;
+        self.history.is_api_lost = false;
         self.note_failures(now);
         let (
-            Hindsight {
+            HistoryState {
                 readiness, vitals, ..
             },
             Some(node),
-        ) = (&mut self.hindsight, node)
+        ) = (&mut self.history, node)
         else {
             return;
         };
         let before = readiness.seen.clone();
         let outage = readiness.observe(node, &self.boot, now);
         if readiness.seen != before {
-            self.problems.mark(Unsaved::Condition);
+            self.problems.needs_save(Unsaved::Condition);
         }
         if let (Some(outage), Some(vitals), Some(recorder)) =
             (outage, vitals, &self.problems.recorder)
@@ -151,8 +150,8 @@ impl State {
         }
     }
 
-    pub(super) fn configure_hindsight(&mut self) {
+    pub(super) fn configure_history(&mut self) {
         let rules = &self.plan.rules;
-        self.hindsight.is_wanted = rules.iter().any(|it| *it.detector == *history::DETECTOR);
+        self.history.wants_vitals = rules.iter().any(|it| *it.detector == *history::DETECTOR);
     }
 }

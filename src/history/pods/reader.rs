@@ -36,8 +36,8 @@ pub struct Recalled {
     /// By [`Source`].
     pub snapshots: [Snapshot; 3],
     pub last_seq: Option<u64>,
-    /// Whether that is known to be the last that was shown.
-    pub has_stopped: bool,
+    /// The source whose file says that this was the last that was shown.
+    pub stopped_in: Option<Source>,
 }
 
 /// The query of `/pods/changes`.
@@ -191,26 +191,34 @@ impl Record {
     }
 
     pub fn recall(&self) -> io::Result<Recalled> {
-        let (mut recalled, mut stopped_at) = (Recalled::default(), None);
+        let (mut recalled, mut stops) = (Recalled::default(), Vec::new());
         let files = self.open_all()?;
         for (at, (source, file)) in files.iter().enumerate() {
             // A file begins with all that holds of the one before it.
             if files.get(at + 1).is_some_and(|(next, _)| next == source) {
                 continue;
             }
+            let mut stop = None;
             scan(file, &mut |_, line| {
                 match &line {
                     Line::Operation(it) => {
                         recalled.last_seq = recalled.last_seq.max(Some(it.entry.seq));
                     }
-                    Line::Stopped(seq) => stopped_at = stopped_at.max(Some(*seq)),
+                    Line::Stopped(seq) => {
+                        stop = Some((*seq, *source));
+                        recalled.last_seq = recalled.last_seq.max(Some(*seq));
+                    }
+                    Line::Resumed => stop = None,
                     _ => {}
                 }
                 recalled.snapshots[*source as usize].take(line);
             })?;
+            stops.extend(stop);
         }
-        recalled.last_seq = recalled.last_seq.max(stopped_at);
-        recalled.has_stopped = stopped_at == recalled.last_seq;
+        let last_stop = stops
+            .iter()
+            .find(|(seq, _)| Some(*seq) == recalled.last_seq);
+        recalled.stopped_in = last_stop.map(|(_, source)| *source);
         Ok(recalled)
     }
 

@@ -6,7 +6,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 use super::wording::{Place, Wording};
 
-pub struct Sieve {
+pub struct Prefilter {
     /// The first bytes of the texts that begin a line, and of those that begin its body. In order.
     starts: Vec<u32>,
     bodies: Vec<u32>,
@@ -41,7 +41,7 @@ impl<'a> Line<'a> {
     }
 }
 
-impl Sieve {
+impl Prefilter {
     pub fn new(wordings: impl Iterator<Item = &'static Wording>) -> Self {
         let (mut starts, mut bodies, mut anywhere) =
             <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();

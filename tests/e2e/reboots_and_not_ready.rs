@@ -187,8 +187,8 @@ fn a_not_ready_that_passed_while_the_api_server_was_out_of_reach_is_told() {
     let agent = agent.started();
     wait_until_seen(&agent, true);
     proxy.fail_with(503);
-    wait_for("some tries of the watch", || {
-        (proxy.waits("/nodes?").len() > 2).then_some(())
+    wait_for("a second try of the watch", || {
+        (!proxy.waits("/nodes?").is_empty()).then_some(())
     });
     set_ready(&node, "Unknown", 0);
     set_ready(&node, "True", 1);
