@@ -57,6 +57,7 @@ roll_out_etcd() {
   wait_for "the crash loop" agent_shows conditions \
     "StaticPodNotReady.*(CrashLoopBackOff|Error) in container etcd .exit code 2.*added --snapshot-cuont, removed --snapshot-count"
   on_node "/share/nodevigil pods --static" >>"$run/rollouts.txt"
+  ! grep -E '\+[0-9ms]+ +\+[0-9ms]+ +NotReady' "$run/rollouts.txt" || flunk "the crash loop passed for Ready"
   edit_etcd s/--snapshot-cuont/--snapshot-count/
   wait_for_etcd || flunk "the repair did not roll out: $(<"$run/rollouts.txt")"
 }

@@ -102,7 +102,7 @@ impl Pods {
 
     fn judge_runs(&mut self, kubelet: Option<bool>, now: Duration) -> Vec<Finding> {
         let is_up = self.watch == Watch::Up;
-        if self.watch == Watch::Off && self.probe.is_some() && !self.has_asked_runtime {
+        if self.watch == Watch::Off && self.probe.is_some() && self.runtime_asked.is_none() {
             return Vec::new();
         }
         let may_run = Some(now).filter(|_| kubelet != Some(false));

@@ -101,7 +101,8 @@ pub struct Pods {
     rollouts: Rollouts,
     /// By `namespace/name`. Absent while the runtime is not asked, or does not answer.
     sandboxes: Option<BTreeMap<String, Sandbox>>,
-    has_asked_runtime: bool,
+    /// The uptime at which it last answered, or failed to.
+    runtime_asked: Option<Duration>,
     pub probe: Option<Probe>,
     suspects: Suspects,
     /// What was known of the kubelet at the last review, unless something that it looks at has changed.
@@ -207,7 +208,7 @@ impl Pods {
             PodInput::Sandboxes(found) => {
                 self.sandboxes =
                     found.map(|all| all.into_iter().map(|it| (it.key.clone(), it)).collect());
-                (self.has_asked_runtime, self.reviewed_with) = (true, None);
+                (self.runtime_asked, self.reviewed_with) = (Some(now.uptime), None);
             }
         }
     }

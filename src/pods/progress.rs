@@ -20,6 +20,8 @@ const MAX_UIDS: usize = 8;
 const FIRST_RUN_HOLD: Duration = Duration::from_secs(2);
 /// The same after a restart, and in place of the probes that the runtime knows nothing of.
 const LONG_HOLD: Duration = Duration::from_secs(10);
+/// With both. A busy runtime can take over 10 s to learn that a container has exited again.
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
 
 /// What can be seen of one static pod just now.
 #[derive(Clone, Copy)]
@@ -27,6 +29,8 @@ pub struct Sight<'a> {
     /// `Unknown` while the API cannot be seen.
     pub mirror: Seen<'a, Pod>,
     pub sandbox: Seen<'a, Sandbox>,
+    /// The uptime of the runtime's last answer.
+    pub sandbox_seen: Duration,
     pub may_kubelet_work: bool,
     pub grace: Duration,
 }
@@ -178,23 +182,29 @@ impl Progress {
         }
         let has_restarted = mirror.is_some_and(|it| it.has_restarted)
             || sandbox.is_some_and(|it| it.containers.iter().any(|run| run.has_restarted));
-        let is_long = has_restarted || (mirror.is_none() && manifest.startup_budget.is_some());
         let began = match mirror {
             Some(mirror) => mirror.ready_since,
             None => sandbox.and_then(|it| it.containers.iter().map(|run| run.created).max()),
         };
-        let hold = if is_long { LONG_HOLD } else { FIRST_RUN_HOLD };
-        self.hold_ready(began, hold.min(sight.grace / 4), now);
+        let has_unseen_probes = mirror.is_none() && manifest.startup_budget.is_some();
+        let hold = match (has_restarted, has_unseen_probes) {
+            (false, false) => FIRST_RUN_HOLD,
+            (true, true) => LONGEST_HOLD,
+            _ => LONG_HOLD,
+        };
+        // A watch tells of each change, and the runtime only of the moment when it answers.
+        let seen = mirror.map_or(sight.sandbox_seen, |_| now.uptime);
+        self.hold_ready(began, hold.min(sight.grace / 4), seen, now);
     }
 
-    fn hold_ready(&mut self, began: Option<Timestamp>, hold: Duration, now: Now) {
+    fn hold_ready(&mut self, began: Option<Timestamp>, hold: Duration, seen: Duration, now: Now) {
         let rollout = &mut self.rollout;
         let is_old_news = self.health == Health::Unknown
             && !rollout.is_under_way()
             && began.is_none_or(|time| between(time, now.wall) >= hold);
         let since = plausible(began, rollout.taken.unwrap_or(rollout.changed), now);
         let (since, until) = *self.hold.get_or_insert((since, now.uptime + hold));
-        if is_old_news || until <= now.uptime {
+        if is_old_news || until <= seen {
             if rollout.is_under_way() {
                 rollout.ready = Some(since);
             }

@@ -81,6 +81,7 @@ impl Pods {
             let sight = Sight {
                 mirror: Seen::of(self.watch == Watch::Up, mirrors.get(key).copied()),
                 sandbox: Seen::of(self.sandboxes.is_some(), sandbox),
+                sandbox_seen: self.runtime_asked.unwrap_or_default(),
                 may_kubelet_work,
                 grace: self.sources.grace,
             };
@@ -259,7 +260,7 @@ impl Pods {
         let deadlines = self.rollouts.values().flat_map(|it| {
             [
                 it.gone_since.map(|since| since.uptime + REMOVAL_WAIT),
-                it.hold.map(|(_, until)| until),
+                it.hold.filter(|_| it.is_mirrored).map(|(_, until)| until),
             ]
         });
         deadlines.flatten().min()

@@ -54,6 +54,10 @@ impl Tracker {
 
     /// The runtime has a sandbox that was made just now.
     fn runs(&mut self, tag: &str, reason: Option<&str>) {
+        self.runs_after_restart(false, tag, reason);
+    }
+
+    fn runs_after_restart(&mut self, has_restarted: bool, tag: &str, reason: Option<&str>) {
         let trouble = reason.map(|it| Trouble {
             container: "c".into(),
             reason: it.into(),
@@ -62,7 +66,7 @@ impl Tracker {
         let run = ContainerRun {
             name: "c".into(),
             created: self.now.wall,
-            has_restarted: false,
+            has_restarted,
             trouble,
         };
         self.step(PodInput::Sandboxes(Some(vec![Sandbox {
@@ -303,6 +307,7 @@ fn the_runtime_shows_a_rollout_a_stale_pod_and_a_crash_while_the_api_is_down() {
     );
     tracker.runs("2", None);
     tracker.wait(5);
+    tracker.runs("2", None);
     let last = tracker.events().pop().unwrap();
     assert!(
         last.contains("Ready after 2m, as far as the runtime can tell"),
@@ -312,6 +317,21 @@ fn the_runtime_shows_a_rollout_a_stale_pod_and_a_crash_while_the_api_is_down() {
     tracker.step(demo("3"));
     tracker.runs("3", Some("CrashLoopBackOff"));
     assert_eq!(tracker.raised_after(120), NOT_READY);
+}
+
+#[test]
+fn a_crash_loop_that_a_slow_runtime_shows_as_running_is_not_ready() {
+    let probed = manifest("demo", "app:2") + "    readinessProbe: {tcpSocket: {port: 1}}\n";
+    let mut tracker = healthy();
+    tracker.step(PodInput::ApiLost);
+    tracker.step(folder(&[("demo.yaml", &probed)]));
+    for (reason, seconds) in [(None, 20), (None, 20), (Some("Error"), 20), (None, 30)] {
+        tracker.runs_after_restart(true, "2", reason);
+        tracker.wait(seconds);
+        assert_ne!(tracker.state(), "ready");
+    }
+    tracker.runs_after_restart(true, "2", None);
+    assert_eq!(tracker.state(), "ready");
 }
 
 #[test]
