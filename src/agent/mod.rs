@@ -187,7 +187,7 @@ async fn run_until_stopped(
             .min();
         input = loop {
             tokio::select! {
-                Some(input) = inbox.recv() => if !agent.state.knows(&input) { break input },
+                Some(input) = inbox.recv() => if agent.needs_step(&input) { break input },
                 () = host::sleep_until(deadline) => break Input::Tick,
                 Some(query) = asked.recv() => agent.answer(query),
                 Some(()) = hang_up.recv() => config_watch.iter().for_each(StopHandle::nudge),
@@ -207,6 +207,12 @@ async fn run_until_stopped(
 }
 
 impl Agent {
+    /// The vitals are read along with a poll, so that they need no wake-up of their own.
+    fn needs_step(&mut self, input: &Input) -> bool {
+        let now = host::now();
+        self.state.wants_vitals(input, now) || !self.state.take_if_known(input, now)
+    }
+
     /// Moves the state on, and hands the edges what it now wants of them.
     fn step(&mut self, input: Input) {
         let now = host::now();

@@ -14,15 +14,18 @@ use tokio::sync::watch;
 
 use super::unit_journal::UnitJournal;
 use crate::{
-    host::{self, Failure, Host, detached::Detached, facts::NodeFacts, network},
+    host::{
+        self, Failure, Host,
+        detached::Detached,
+        facts::{self, NodeFacts},
+        network,
+    },
     model::{cluster_view::ClusterView, input::Timing},
     plugins::Plugins,
 };
 
 /// A busy node is slow without being broken.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// A little over the interval of `restarts`, whose search for the kubelet then serves the others.
-const MAX_FACTS_AGE: Duration = Duration::from_secs(70);
 
 /// Why a check has no findings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,7 +125,7 @@ impl CheckContext {
 
     /// As [`Self::facts`], but those of a few runs ago will do.
     pub async fn recent_facts(&mut self) -> Result<Arc<NodeFacts>, NoResult> {
-        let max_age = self.interval.saturating_mul(7).min(MAX_FACTS_AGE);
+        let max_age = self.interval.saturating_mul(7).min(facts::MAX_AGE);
         let last = self.shared.host.last_facts();
         match last.filter(|facts| host::uptime() < facts.time + max_age) {
             Some(facts) => Ok(facts),

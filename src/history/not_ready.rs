@@ -99,7 +99,7 @@ impl Readiness {
         is_ready != self.seen.as_ref().map(|it| it.is_ready)
     }
 
-    /// Call at each step.
+    /// Call at each input.
     pub fn note(&mut self, failing: [(Failing, bool); 3], now: Duration) {
         let last_step = std::mem::replace(&mut self.last_step, now);
         if now > last_step + PAUSE {

@@ -6,6 +6,8 @@ use super::{Host, kubelet::Kubelet, lock};
 
 /// The mark of a kubelet that has answered on its health port.
 pub const KUBELET_ANSWERED: &str = "kubelet";
+/// A little over the interval of the `restarts` check, whose search for the kubelet then serves all others.
+pub const MAX_AGE: Duration = Duration::from_secs(70);
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct NodeFacts {
@@ -45,6 +47,14 @@ impl Host {
             *last = Some(facts.clone());
         }
         facts
+    }
+
+    /// As [`Self::facts`], but while the kubelet is healthy, those of the last minute will do.
+    pub fn facts_unless_settled(&self) -> Arc<NodeFacts> {
+        let is_healthy = lock(&self.cache.kubelet_search).is_healthy;
+        let last = self.last_facts();
+        last.filter(|last| is_healthy && super::uptime() < last.time + MAX_AGE)
+            .unwrap_or_else(|| self.facts())
     }
 
     /// Never blocks.

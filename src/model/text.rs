@@ -54,15 +54,21 @@ pub fn fingerprint(parts: &[&str]) -> u64 {
 
 /// Writes a size for people, such as `1.9 GiB`.
 pub fn show_bytes(bytes: u64) -> String {
-    let mut amount = bytes as f64;
-    let mut unit = "B";
-    for larger in ["KiB", "MiB", "GiB", "TiB"] {
-        if amount >= 1024.0 {
-            (amount, unit) = (amount / 1024.0, larger);
-        }
+    const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+    let power = bytes.max(1).ilog(1024).min(4);
+    let (bytes, size, unit) = (
+        u128::from(bytes),
+        1024_u128.pow(power),
+        UNITS[power as usize],
+    );
+    // Formatting a float is slow, and each OOM kill of a storm shows a size.
+    let rounded = |amount: u128| (amount + size / 2) / size;
+    if power == 0 || bytes >= 100 * size {
+        format!("{} {unit}", rounded(bytes))
+    } else {
+        let tenths = rounded(bytes * 10);
+        format!("{}.{} {unit}", tenths / 10, tenths % 10)
     }
-    let decimals = usize::from(unit != "B" && amount < 100.0);
-    format!("{amount:.decimals$} {unit}")
 }
 
 #[cfg(test)]

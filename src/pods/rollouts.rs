@@ -24,6 +24,8 @@ const REMOVAL_WAIT: Duration = Duration::from_secs(3);
 /// For this long after a change, the runtime is asked every second.
 const CLOSE_WATCH: Duration = Duration::from_mins(5);
 const CALM_INTERVAL: Duration = Duration::from_secs(5);
+/// While the API server would tell of a new mirror, and no pod is known to fail.
+const SLOWEST_INTERVAL: Duration = Duration::from_secs(30);
 
 pub type Rollouts = BTreeMap<String, Progress>;
 
@@ -275,6 +277,12 @@ impl Pods {
         let is_fresh =
             |it: &Rollout| it.is_under_way() && between(it.changed, now.wall) < CLOSE_WATCH;
         let is_urgent = present().any(|(_, it)| is_fresh(&it.rollout) || it.hold.is_some());
+        let is_failing = present().any(|(_, it)| matches!(it.health, Health::NotReady(_)));
+        let slowest = if self.watch == Watch::Up && !is_failing {
+            SLOWEST_INTERVAL
+        } else {
+            CALM_INTERVAL
+        };
         self.probe = present().any(|(_, it)| !is_well(it)).then(|| Probe {
             name: "staticPods/sandboxes".into(),
             interval: (if is_urgent {
@@ -282,7 +290,7 @@ impl Pods {
             } else {
                 self.sources.grace / 4
             })
-            .clamp(Duration::from_secs(1), CALM_INTERVAL),
+            .clamp(Duration::from_secs(1), slowest),
             task: Task::Sandboxes {
                 socket: self.sources.runtime_socket.clone(),
                 pods: present().map(|(key, _)| key.clone()).collect(),

@@ -98,7 +98,8 @@ impl Problems {
             // A storm's reports cost far less if each is freed before the next is made. Only a
             // command, which keeps no history, wants them back.
             if self.recorder.is_some() && self.ledger.has_changes() {
-                self.hand_on_changes(now);
+                let changes = self.record_changes(now);
+                self.report_changes(changes, now);
             }
         }
     }

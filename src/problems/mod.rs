@@ -239,25 +239,34 @@ impl Problems {
 
     /// Call at the end of each step. Returns the ledger's changes that were still to be handed on.
     pub fn publish(&mut self, now: Now) -> Vec<Change> {
-        let changes = self.hand_on_changes(now);
+        let changes = self.record_changes(now);
+        self.report_changes(changes.clone(), now);
         self.record_evidence(now);
         changes
     }
 
-    /// To the events, the metrics, the history and the log.
-    fn hand_on_changes(&mut self, now: Now) -> Vec<Change> {
+    /// Takes the ledger's changes, as silences and promotion leave them, into the history.
+    fn record_changes(&mut self, now: Now) -> Vec<Change> {
         self.follow_silences(now);
         let mut changes = self.ledger.take_changes();
         self.mark_silenced(&mut changes);
         self.promote(&mut changes, now);
         changes.extend(self.ledger.take_changes());
-        for change in &changes {
+        self.record(&changes, now);
+        changes
+    }
+
+    /// To the events, the metrics and the log.
+    fn report_changes(&mut self, changes: Vec<Change>, now: Now) {
+        for change in changes {
             match change {
                 Change::Reported(report) => {
-                    self.tally.count(report, now.uptime);
+                    self.tally.count(&report, now.uptime);
                     if !report.is_silenced {
-                        self.outbox
-                            .push(report.event.clone(), report.blame.clone(), now.uptime);
+                        if let Some(incident) = report.incident {
+                            self.tally.remember(incident);
+                        }
+                        self.outbox.push(report.event, report.blame, now.uptime);
                     }
                 }
                 // A poll that finds the same again has nothing to save.
@@ -269,8 +278,6 @@ impl Problems {
             }
             self.needs_save(Unsaved::Progress);
         }
-        self.record(&changes, now);
-        changes
     }
 
     pub fn tick(&mut self, now: Now) {

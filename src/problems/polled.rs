@@ -1,5 +1,7 @@
 //! What the result of a check, a plugin or the static pods' review does to the ledger.
 
+use std::time::Duration;
+
 use super::{
     Problems,
     ledger::ActiveProblem,
@@ -19,10 +21,33 @@ use crate::{
 
 /// How many failing subjects of one rule are followed. Further ones wait for room.
 const MAX_SUBJECTS: usize = 1000;
+const RAISES_NOTHING: &str = "raises nothing";
 
 impl Problems {
     pub fn take_poll(&mut self, findings: &[Finding], pods: &Pods, now: Now) {
         self.take_timed_poll(findings, Timing::Scheduled, pods, now);
+    }
+
+    /// Takes findings that only repeat that their rules pass or do not apply. Returns false for any others.
+    pub fn take_if_known(&mut self, findings: &[Finding], took: Duration) -> bool {
+        let is_known = |finding: &Finding| {
+            let Some(state) = self.rules.get(&finding.rule) else {
+                return false;
+            };
+            matches!(
+                (finding.verdict, &state.health),
+                (Verdict::Ok, SourceHealth::Working)
+                    | (Verdict::NotApplicable, SourceHealth::NotApplicable)
+            ) && state.has_passed
+                && state.streaks.is_empty()
+                && self.ledger.of(&finding.rule).is_empty()
+        };
+        let are_known = findings.iter().all(is_known);
+        for finding in findings.iter().filter(|_| are_known) {
+            log_decision(finding, RAISES_NOTHING);
+            self.note_duration(&finding.rule, took);
+        }
+        are_known
     }
 
     /// For each rule that they name, `findings` are the whole truth.
@@ -99,7 +124,7 @@ impl Problems {
             .iter()
             .filter(|it| it.finding.verdict != Verdict::Raised)
         {
-            log_decision(result.finding, "raises nothing");
+            log_decision(result.finding, RAISES_NOTHING);
         }
         if !raised.is_empty() {
             return self.take_failures(id, raised, timing, now);

@@ -1,5 +1,7 @@
 //! Words the events and incidents that the ledger reports.
 
+use std::fmt::Write;
+
 use jiff::Timestamp;
 
 use super::{
@@ -207,13 +209,20 @@ impl Problems {
             pod_uid: container.map(|container| container.pod_uid.clone()),
             container_id: container.and_then(|container| container.container_id.clone()),
         });
-        let moment = match cause.position.map(|position| position.cursor) {
+        // Sized, since growing it would be a good part of a storm's cost.
+        let mut moment = String::with_capacity(64);
+        let _ = match cause.position.map(|position| position.cursor) {
             Some(Cursor {
                 stream,
                 position,
                 mark,
-            }) => format!("{stream}/{position}/{mark}"),
-            None => format!("{}/{}", now.uptime.as_nanos(), self.ledger.next_order()),
+            }) => write!(moment, "{stream}/{position}/{mark}"),
+            None => write!(
+                moment,
+                "{}/{}",
+                now.uptime.as_nanos(),
+                self.ledger.next_order()
+            ),
         };
         let event = Event {
             id: fingerprint(&[

@@ -40,7 +40,6 @@ impl Tally {
         if let Some((namespace, workload)) = report.blame.workload.clone() {
             self.count_workload([incident.reason.clone(), namespace, workload], now);
         }
-        self.remember(incident.clone());
     }
 
     pub fn remember(&mut self, incident: Incident) {

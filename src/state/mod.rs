@@ -191,9 +191,28 @@ impl State {
         }
     }
 
-    /// Whether a step with this input would be the same as none.
-    pub fn knows(&self, input: &Input) -> bool {
-        matches!(input, Input::Answered { gate, target, answer } if self.gates.knows(gate, target, answer))
+    /// Takes an input that tells nothing new, as nearly every poll of a healthy node does, and so
+    /// spares a step. Returns false for any other.
+    pub fn take_if_known(&mut self, input: &Input, now: Now) -> bool {
+        // It also notes that the agent runs, since a gap in that explains a NotReady.
+        self.note_failures(now);
+        match input {
+            Input::Answered {
+                gate,
+                target,
+                answer,
+            } => self.gates.knows(gate, target, answer),
+            Input::Polled(poll) => {
+                let is_alike = |finding: &Finding| {
+                    let without_kubelet = self.without_kubelet.get(&finding.rule);
+                    without_kubelet.map(|(last, _)| last) == poll.lacks_kubelet.then_some(finding)
+                };
+                poll.marks.is_empty()
+                    && poll.findings.iter().all(is_alike)
+                    && self.problems.take_if_known(&poll.findings, poll.took)
+            }
+            _ => false,
+        }
     }
 
     /// Returns what has changed in the ledger of problems.

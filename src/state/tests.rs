@@ -243,3 +243,32 @@ fn what_a_check_has_seen_outlasts_a_restart_and_not_a_reboot() {
         assert_eq!(next.seen_this_boot.contains("default route"), is_kept);
     }
 }
+
+#[test]
+fn a_poll_that_is_taken_without_a_step_would_have_changed_nothing() {
+    use Verdict::{NotApplicable, Ok, Raised, Unknown};
+    let results = [Ok, Raised, Unknown, NotApplicable].map(|verdict| (verdict, false));
+    let results = [&results[..], &[(Ok, false); 3], &[(NotApplicable, true)]].concat();
+    let (mut state, mut chance) = (started("{}"), fastrand::Rng::with_seed(1));
+    state.step(node("True"), Now::at(1000));
+    wait_until(&mut state, 1010);
+    let mut spared = 0;
+    for second in 1010..1310 {
+        let (verdict, lacks_kubelet) = results[chance.usize(..results.len())];
+        let poll = Input::Polled(Poll {
+            findings: vec![finding(&state, "KubeletUnhealthy", verdict)],
+            lacks_kubelet,
+            ..Poll::default()
+        });
+        wait_until(&mut state, second);
+        let before = state
+            .take_if_known(&poll, Now::at(second))
+            .then(|| format!("{state:?}"));
+        state.step(poll, Now::at(second));
+        if let Some(before) = before {
+            assert_eq!(format!("{state:?}"), before);
+            spared += 1;
+        }
+    }
+    assert!(spared > 50, "{spared}");
+}

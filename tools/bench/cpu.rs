@@ -14,8 +14,8 @@ use crate::{
     gauge::Gauge,
     memory,
     support::{
-        Agent, KernelLog, Node, Process, items, repo, temp_dir, text, unshared, unshared_command,
-        wait_until,
+        Agent, KernelLog, Node, Process, items, kubeadm, repo, temp_dir, text, unshared,
+        unshared_command, wait_until,
     },
 };
 
@@ -71,7 +71,7 @@ fn under_load() {
     assert!(agent.stop().success());
 }
 
-/// This machine's `/proc` with 500 more processes, a real containerd, a journal, a static pod,
+/// This machine's `/proc` with 500 more processes, a real containerd, a journal, a static pod and its mirror,
 /// 110 pods and a gate. Only the kubelet's health port is played by us.
 fn on_a_full_node() {
     let (node, folder) = (Node::new(), temp_dir());
@@ -90,10 +90,9 @@ fn on_a_full_node() {
     memory::write_journal(host, 1000);
     host.write("/run/systemd/system/.keep", "");
     host.write("/run/systemd/timesync/synchronized", "");
-    host.write(
-        "/etc/kubernetes/manifests/etcd.yaml",
-        fs::read(repo("tests/data/manifests/more/etcd.yaml")).unwrap(),
-    );
+    let etcd = fs::read_to_string(repo("tests/data/manifests/more/etcd.yaml")).unwrap();
+    host.write("/etc/kubernetes/manifests/etcd.yaml", &etcd);
+    kubeadm::mirror(&node, &etcd).set_ready(true);
     let kubelet = format!(
         "healthzPort: {}\ncontainerRuntimeEndpoint: unix:///run/cri.sock",
         healthy_kubelet()

@@ -225,3 +225,15 @@ fn own_dirs_follow_a_moved_containerd_root() {
     assert_eq!(dirs[..2], ["/", "/var/lib/kubelet"].map(PathBuf::from));
     assert_eq!(dirs.last().unwrap(), Path::new("/data/containerd"));
 }
+
+#[test]
+fn a_healthy_kubelets_config_is_not_read_again_at_each_look() {
+    let node = Fixture::with(&[(CONFIG, "healthzPort: 1")]);
+    let healthz = || node.host.facts_unless_settled().kubelet.healthz.clone();
+    node.host.note_kubelet_health(true);
+    assert_eq!(healthz(), port(1));
+    node.write(CONFIG, "healthzPort: 2");
+    assert_eq!(healthz(), port(1));
+    node.host.note_kubelet_health(false);
+    assert_eq!(healthz(), port(2));
+}

@@ -39,7 +39,7 @@ impl Setup {
 
     pub fn refresh(&mut self, host: &Host) {
         if self.ours.manifests.is_none() || self.ours.url.is_none() {
-            self.facts = Some(host.facts());
+            self.facts = Some(host.facts_unless_settled());
         }
     }
 

@@ -347,6 +347,21 @@ fn an_api_outage_does_not_make_a_pod_that_fails_its_probes_ready() {
 }
 
 #[test]
+fn the_runtime_is_asked_seldom_unless_a_pod_fails_or_the_api_is_lost() {
+    let interval = |tracker: &Tracker| tracker.pods.probe.as_ref().unwrap().interval.as_secs();
+    let mut tracker = Tracker::new();
+    tracker.step(demo("1"));
+    tracker.list(&[]);
+    assert_eq!(interval(&tracker), 30);
+    tracker.runs("1", Some("Error"));
+    assert_eq!(interval(&tracker), 5);
+    tracker.step(PodInput::Sandboxes(Some(Vec::new())));
+    assert_eq!(interval(&tracker), 30);
+    tracker.step(PodInput::ApiLost);
+    assert_eq!(interval(&tracker), 5);
+}
+
+#[test]
 fn a_missing_mirror_tells_whether_its_pod_runs_unseen() {
     let mut tracker = Tracker::new();
     tracker.step(folder(&[(
