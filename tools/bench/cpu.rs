@@ -78,7 +78,7 @@ fn on_a_full_node() {
     let spawn = |command: &mut Command| Process::spawn(command, &folder.path().join("log"));
     let _processes =
         spawn(Command::new("sh").args(["-c", "for _ in $(seq 500); do sleep 3600 & done; wait"]));
-    for number in 0..110 {
+    for number in 1..110 {
         memory::large_pod(&node, number);
     }
     let mut agent = Agent::new(&node, GATE);
