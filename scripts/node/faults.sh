@@ -194,8 +194,9 @@ check_storage_faults() {
 
 check_daemon_faults() {
   local pid="\$(pidof containerd)"
+  # Two stalls take nearly the check's interval, so that several looks in a row come early in one.
   fault "The runtime stalls for seconds at a time" RuntimeSlow - "containerd .* took" \
-    "systemd-run --quiet --unit=stall sh -c \"while kill -STOP $pid; do sleep 4; kill -CONT $pid; sleep 0.1; done\"" \
+    "systemd-run --quiet --unit=stall sh -c \"while kill -STOP $pid; do sleep 4.4; kill -CONT $pid; sleep 0.1; done\"" \
     "systemctl stop stall; kill -CONT $pid"
   follow RuntimeSlow
   fault "The runtime hangs" ContainerdUnhealthy ContainerRuntimeUnhealthy "containerd.sock.*no answer" \
