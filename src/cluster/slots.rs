@@ -24,7 +24,7 @@ use crate::{
 };
 
 const FIRST_LOOK: Duration = Duration::from_secs(1);
-/// A bad rule leaves a whole fleet waiting, and each look is up to four requests.
+/// A bad rule leaves a whole fleet waiting, and each look is up to five requests.
 const SLOWEST_LOOK: Duration = Duration::from_mins(1);
 
 /// The slots in one namespace.
