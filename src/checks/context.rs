@@ -126,8 +126,7 @@ impl CheckContext {
     /// As [`Self::facts`], but those of a few runs ago will do.
     pub async fn recent_facts(&mut self) -> Result<Arc<NodeFacts>, NoResult> {
         let max_age = self.interval.saturating_mul(7).min(facts::MAX_AGE);
-        let last = self.shared.host.last_facts();
-        match last.filter(|facts| host::uptime() < facts.time + max_age) {
+        match self.shared.host.facts_newer_than(max_age) {
             Some(facts) => Ok(facts),
             None => self.facts().await,
         }

@@ -52,9 +52,14 @@ impl Host {
     /// As [`Self::facts`], but while the kubelet is healthy, those of the last minute will do.
     pub fn facts_unless_settled(&self) -> Arc<NodeFacts> {
         let is_healthy = lock(&self.cache.kubelet_search).is_healthy;
-        let last = self.last_facts();
-        last.filter(|last| is_healthy && super::uptime() < last.time + MAX_AGE)
-            .unwrap_or_else(|| self.facts())
+        let recent = self.facts_newer_than(MAX_AGE).filter(|_| is_healthy);
+        recent.unwrap_or_else(|| self.facts())
+    }
+
+    /// Never blocks.
+    pub fn facts_newer_than(&self, age: Duration) -> Option<Arc<NodeFacts>> {
+        self.last_facts()
+            .filter(|last| super::uptime() < last.time + age)
     }
 
     /// Never blocks.

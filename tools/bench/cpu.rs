@@ -71,8 +71,8 @@ fn under_load() {
     assert!(agent.stop().success());
 }
 
-/// This machine's `/proc` with 500 more processes, a real containerd, a journal, a static pod and its mirror,
-/// 110 pods and a gate. Only the kubelet's health port is played by us.
+/// This machine's `/proc` with 500 more processes, a real containerd, a journal, 110 pods of which
+/// one is static, and a gate. Only the kubelet's health port and mirror pod are played by us.
 fn on_a_full_node() {
     let (node, folder) = (Node::new(), temp_dir());
     let spawn = |command: &mut Command| Process::spawn(command, &folder.path().join("log"));

@@ -282,8 +282,8 @@ fn a_review_says_nothing_until_its_result_changes() {
     assert_eq!(tracker.pods.review(Some(true), tracker.now), None);
 }
 
-#[test]
-fn a_url_s_pods_and_refusal_go_when_it_is_no_longer_named() {
+/// A tracker whose kubelet names a URL, and an answer of that URL with one pod.
+fn awaiting_url() -> (Tracker, impl Fn() -> PodInput) {
     let Content::Pod(pod) = content("a.yaml", &demo(1)) else {
         panic!("refused");
     };
@@ -292,32 +292,30 @@ fn a_url_s_pods_and_refusal_go_when_it_is_no_longer_named() {
         url_named: true,
         ..scan(listing(&[]))
     }));
+    (tracker, move || {
+        PodInput::Fetched(Fetch::Pods(vec![pod.clone()]))
+    })
+}
+
+#[test]
+fn a_url_s_pods_and_refusal_go_when_it_is_no_longer_named() {
+    let (mut tracker, serve_pod) = awaiting_url();
     assert_eq!(tracker.verdict("ManifestRefused"), None);
-    tracker.step(PodInput::Fetched(Fetch::Pods(vec![pod.clone()])));
+    tracker.step(serve_pod());
     tracker.step(PodInput::Fetched(Fetch::Refused(
         "kind is wrong".to_owned(),
     )));
     tracker.step(PodInput::Fetched(Fetch::Failed("status 500".to_owned())));
     assert_eq!(tracker.raised(), ["ManifestRefused /url"]);
     assert_eq!(tracker.step(folder(&[])), ["REMOVE demo-node-a"]);
-    assert_eq!(
-        tracker.step(PodInput::Fetched(Fetch::Pods(vec![pod]))),
-        NOTHING
-    );
+    assert_eq!(tracker.step(serve_pod()), NOTHING);
     assert_eq!(tracker.raised(), NOTHING);
 }
 
 #[test]
 fn the_pods_of_a_source_that_is_turned_off_over_a_restart_are_removed() {
-    let Content::Pod(pod) = content("a.yaml", &demo(1)) else {
-        panic!("refused");
-    };
-    let mut tracker = Tracker::new();
-    tracker.step(PodInput::Scanned(Scan {
-        url_named: true,
-        ..scan(listing(&[]))
-    }));
-    tracker.step(PodInput::Fetched(Fetch::Pods(vec![pod])));
+    let (mut tracker, serve_pod) = awaiting_url();
+    tracker.step(serve_pod());
     tracker.list(&[&crate::pods::fixture::api_pod("web")]);
 
     let mut tracker = tracker.restarted_following(&crate::model::pod::PodSources {
