@@ -1,6 +1,7 @@
 //! Turns the ledger's changes into the history's lines. It holds only what may still change.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Duration,
@@ -62,6 +63,8 @@ pub struct Sighting<'a> {
 #[derive(Debug)]
 struct Tracked {
     stored: Stored,
+    /// Of its message, which each report of a storm is compared with.
+    message_hash: u64,
     /// How many of the ledger's problems it stands for. The kernel's log and a check can find the same.
     problems: u32,
     /// Since when it has had none, if it goes on all the same.
@@ -83,8 +86,8 @@ pub struct Recorder {
     boot: Boot,
     /// Oldest first.
     tracked: Vec<Tracked>,
-    /// By reason, and whether a workload is behind it.
-    budgets: BTreeMap<(String, bool), Budget>,
+    /// By the victim of a reason's shared entry, and whether a workload is behind it.
+    budgets: BTreeMap<(u64, bool), Budget>,
     /// By reason.
     raises: BTreeMap<String, Raises>,
     /// The ID, log and record of each entry whose evidence is not whole, and how many lines it has.
@@ -196,10 +199,11 @@ impl Recorder {
             return;
         }
         // A report's message is one line already.
-        let victim = seen.victim_hash();
+        let message_hash = seen.victim.is_none().then(|| fingerprint(&[seen.message]));
+        let victim = LazyCell::new(|| seen.victim_hash());
         let is_alike = |it: &Tracked| {
-            it.stored.victim == victim
-                && (seen.victim.is_some() || it.stored.entry.message == seen.message)
+            message_hash.is_none_or(|hash| it.message_hash == hash)
+                && it.stored.victim == *victim
                 && !it.has_lasted
                 && it.takes_in(seen, &self.boot)
         };
@@ -251,13 +255,14 @@ impl Recorder {
     /// Returns the place of the entry that counts it.
     fn begin(&mut self, seen: &Sighting, lasts: bool, now: Now) -> usize {
         let of_workload = seen.victim.is_some() || seen.is_pods_doing;
-        let budget = self.budgets.entry((seen.reason.to_owned(), of_workload));
+        let shared = fingerprint(&[seen.reason, TOO_MANY]);
+        let budget = self.budgets.entry((shared, of_workload));
         let budget = budget.or_insert(if of_workload {
             WORKLOAD_ENTRIES
         } else {
             NODE_ENTRIES
         });
-        let shared = (!budget.take(now.uptime)).then(|| fingerprint(&[seen.reason, TOO_MANY]));
+        let shared = (!budget.take(now.uptime)).then_some(shared);
         let is_shared = |it: &Tracked| {
             Some(it.stored.victim) == shared
                 && it.has_lasted == lasts
@@ -410,7 +415,7 @@ impl Sighting<'_> {
     fn first_stored(&self, boot: &Boot, now: Now) -> Stored {
         let cursor = self.position.map(|(_, position)| position.cursor);
         let moment = match cursor {
-            Some(at) => format!("{}/{}/{}", at.stream, at.position, at.mark),
+            Some(at) => at.name(),
             None => now.uptime.as_nanos().to_string(),
         };
         let named = || fingerprint(&[&boot.id, &self.key.to_string(), &moment]);
@@ -440,6 +445,7 @@ impl Sighting<'_> {
 impl Tracked {
     fn new(stored: Stored) -> Self {
         Self {
+            message_hash: fingerprint(&[&stored.entry.message]),
             stored,
             problems: 0,
             orphaned: None,

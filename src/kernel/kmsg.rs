@@ -6,11 +6,15 @@ use crate::model::record::{Arrival, Cursor, LogPosition, Record};
 
 /// Reads one record, with any continuation lines that follow it.
 pub fn parse(record: &str, arrival: impl FnOnce(Duration) -> Arrival) -> Option<Record<'_>> {
-    let (first, fields) = record.split_once('\n').unwrap_or((record, ""));
-    let (header, text) = first.split_once(';')?;
-    let mut parts = header.split(',');
-    let mut numbers = parts.by_ref().map(|part| part.parse::<u64>().ok());
-    let (priority, sequence, micros) = (numbers.next()??, numbers.next()??, numbers.next()??);
+    let (first, fields) = split_at_byte(record, b'\n').unwrap_or((record, ""));
+    let (mut header, text) = split_at_byte(first, b';')?;
+    let mut part = || {
+        let part;
+        (part, header) = split_at_byte(header, b',').unwrap_or((header, ""));
+        part
+    };
+    let mut number = || part().parse::<u64>().ok();
+    let (priority, sequence, micros) = (number()?, number()?, number()?);
     let time = Duration::from_micros(micros);
     let cursor = Cursor {
         stream: 0,
@@ -20,7 +24,7 @@ pub fn parse(record: &str, arrival: impl FnOnce(Duration) -> Arrival) -> Option<
     Some(Record {
         text: text.trim_end_matches('\r'),
         fields: fields.trim_end(),
-        is_fragment: matches!(parts.next(), Some("c" | "+")),
+        is_fragment: matches!(part(), "c" | "+"),
         is_error: priority == 3,
         position: LogPosition {
             cursor,
@@ -28,6 +32,12 @@ pub fn parse(record: &str, arrival: impl FnOnce(Duration) -> Arrival) -> Option<
             arrival: arrival(time),
         },
     })
+}
+
+/// As `split_once`, whose search takes several times as long.
+pub fn split_at_byte(text: &str, separator: u8) -> Option<(&str, &str)> {
+    let at = memchr::memchr(separator, text.as_bytes())?;
+    Some((text.get(..at)?, text.get(at + 1..)?))
 }
 
 /// Undoes the `\xNN` escapes in which the kernel writes all but printable ASCII.

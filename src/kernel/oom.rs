@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::host::cgroup;
 use crate::{
-    kernel::kmsg::unescape,
+    kernel::kmsg::{split_at_byte, unescape},
     model::{
         finding::{Attribution, ContainerRef, Finding, Match, Subject, Verdict},
         record::{MAX_LINE, Record},
@@ -253,7 +253,7 @@ fn strip_cause(line: &str) -> (Option<&'static str>, &str) {
 }
 
 fn leading_number(text: &str) -> Option<(u32, &str)> {
-    let (number, rest) = text.split_once(' ')?;
+    let (number, rest) = split_at_byte(text, b' ')?;
     Some((number.parse().ok()?, rest))
 }
 
@@ -268,17 +268,17 @@ impl<'a> Kill<'a> {
     /// Reads `PID (NAME) total-vm:1kB, anon-rss:2kB, ...`, where only the name has a `)`.
     fn parse(text: &'a str) -> Option<Self> {
         let (pid, rest) = leading_number(text)?;
-        let (process, figures) = rest.strip_prefix('(')?.rsplit_once(')')?;
+        let rest = rest.strip_prefix('(')?;
+        let (process, figures) = rest.split_at(memchr::memrchr(b')', rest.as_bytes())?);
         let (mut resident, mut score) = (None::<u64>, None);
-        for (name, value) in figures
-            .split_ascii_whitespace()
-            .filter_map(|word| word.split_once(':'))
-        {
+        for colon in memchr::memchr_iter(b':', figures.as_bytes()) {
+            let (name, value) = (&figures[..colon], &figures[colon + 1..]);
+            let is_numeral = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-');
+            let number = || &value[..value.bytes().take_while(is_numeral).count()];
             if name.ends_with("-rss") {
-                let kibibytes: u64 = value.trim_end_matches([',', 'k', 'B']).parse().ok()?;
-                resident = Some(resident.unwrap_or(0).saturating_add(kibibytes));
-            } else if name == "oom_score_adj" {
-                score = value.parse().ok();
+                resident = Some(resident.unwrap_or(0).saturating_add(number().parse().ok()?));
+            } else if name.ends_with("oom_score_adj") {
+                score = number().parse().ok();
             }
         }
         Some(Self {

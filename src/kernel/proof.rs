@@ -55,7 +55,7 @@ pub struct OwnershipCheck {
     hung_look: Option<mpsc::Receiver<Arc<NodeFacts>>>,
     /// One reading of the mount table serves the whole backlog.
     backlog_mounts: Option<Result<Vec<Mount>, String>>,
-    /// With the uptime at which it was looked up.
+    /// With the time of the record for which it was looked up.
     has_neuron: Option<(bool, Duration)>,
 }
 
@@ -74,9 +74,9 @@ impl OwnershipCheck {
         if !record.is_error || !record.fields.is_empty() {
             return false;
         }
-        let now = host::uptime();
+        let now = record.position.time;
         self.has_neuron
-            .take_if(|(_, seen)| now > *seen + NEURON_RECHECK);
+            .take_if(|(_, seen)| now.abs_diff(*seen) > NEURON_RECHECK);
         (self.has_neuron)
             .get_or_insert_with(|| (self.host.may_have(NEURON), now))
             .0

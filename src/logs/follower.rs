@@ -175,10 +175,10 @@ impl Worker {
     fn send_batch(&mut self) -> Result<(), Stopped> {
         self.failure = None;
         self.last_batch = Instant::now();
-        let is_full = !self.pipeline.has_room();
+        let is_large = self.pipeline.is_large();
         let batch = self.pipeline.take();
         self.owes_answer = false;
-        self.send_matches(batch, is_full)
+        self.send_matches(batch, is_large)
     }
 
     fn report_review(&mut self) -> Result<(), Stopped> {

@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Progress, RECORDS_PER_READ, Source, Wait, cannot_read,
-    lines::{Framing, Line, Lines},
+    lines::{Framing, Line, Lines, READ_SIZE},
     pipeline::Pipeline,
     tail::{OpenFile, Tail},
 };
@@ -195,17 +195,23 @@ struct Available<R> {
 }
 
 impl<R: Read> Read for Available<R> {
+    /// Gathers records, which come one a read. A writer that waits for room is then woken once for
+    /// them all, and not for each.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while !self.dry {
-            match self.reader.read(buffer) {
+        let mut filled = 0;
+        while !self.dry && (filled == 0 || buffer.len() - filled >= READ_SIZE) {
+            match self.reader.read(&mut buffer[filled..]) {
                 Ok(0) => (self.dry, self.ended) = (true, true),
+                Ok(length) => filled += length,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.dry = true,
                 // The ring has overtaken us. The next record's number tells by how much.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-                result => return result,
+                Err(error) if filled == 0 => return Err(error),
+                // What has been read goes first. An error that lasts comes again.
+                Err(_) => break,
             }
         }
-        Ok(0)
+        Ok(filled)
     }
 }
 

@@ -11,7 +11,7 @@ use memchr::{memchr, memchr_iter, memrchr};
 use crate::model::record::MAX_LINE;
 
 /// More than the kernel's longest record, which it refuses to hand out in parts.
-const READ_SIZE: usize = 16 * 1024;
+pub const READ_SIZE: usize = 16 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
@@ -125,7 +125,12 @@ impl Lines {
     fn fill(&mut self, input: &mut impl Read) -> io::Result<usize> {
         self.buffer.copy_within(self.start..self.end, 0);
         self.end -= mem::take(&mut self.start);
-        let read = input.read(&mut self.buffer[self.end..][..READ_SIZE])?;
+        let room = &mut self.buffer[self.end..];
+        // Most files never touch the rest of the buffer, which then takes no memory.
+        let read = match self.framing {
+            Framing::Lines => input.read(&mut room[..READ_SIZE])?,
+            Framing::KernelRecords => input.read(room)?,
+        };
         self.end += read;
         Ok(read)
     }

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Once its matches take this many bytes, a batch is sent before another line is read.
-const FULL_BATCH: usize = 96 << 10;
+const FULL_BATCH: usize = 192 << 10;
 
 /// So many lines in a row that do not fit show a wrong format. Once one has fitted it takes more,
 /// since a stack trace has no dates.
@@ -90,6 +90,11 @@ impl Pipeline {
 
     pub fn has_room(&self) -> bool {
         self.weight < FULL_BATCH && !self.has_read_last
+    }
+
+    /// Whether a queue of such batches would take much memory.
+    pub fn is_large(&self) -> bool {
+        self.weight >= FULL_BATCH / 4
     }
 
     pub fn log(&self) -> &Log {

@@ -11,7 +11,7 @@ const SHORTEST: usize = 3;
 const MAX_CHOICES: usize = 64;
 const MAX_REQUIRED: usize = 3;
 
-/// A match holds one of these, in upper or lower case.
+/// A match holds one of these, in upper or lower case if its pattern [`ignores_case`].
 pub type Choices = Vec<Vec<u8>>;
 
 /// All that every match holds, the rarest first by the look of it.
@@ -46,10 +46,17 @@ fn only(mut text: Vec<u8>) -> Choices {
     vec![text]
 }
 
-/// In lower case. With `(?i)` each letter is a class of its two cases.
+pub fn ignores_case(hir: &Hir) -> bool {
+    match hir.kind() {
+        HirKind::Class(_) => text(hir).is_some(),
+        other => other.subs().iter().any(ignores_case),
+    }
+}
+
+/// With `(?i)` each letter is a class of its two cases.
 fn text(hir: &Hir) -> Option<Vec<u8>> {
     match hir.kind() {
-        HirKind::Literal(literal) => Some(literal.0.to_ascii_lowercase()),
+        HirKind::Literal(literal) => Some(literal.0.to_vec()),
         HirKind::Class(Class::Unicode(class)) => {
             let mut letters = class.iter().flat_map(|range| range.start()..=range.end());
             let first = letters.next().filter(char::is_ascii)?.to_ascii_lowercase();

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use regex_automata::{
     Input,
     hybrid::dfa::{Cache, DFA},
@@ -13,7 +13,11 @@ use regex_automata::{
 };
 
 use super::literals;
-use crate::model::{alphabet::Alphabet, pattern::Pattern, trigger::Trigger};
+use crate::model::{
+    alphabet::Alphabet,
+    pattern::{Pattern, Reach},
+    trigger::Trigger,
+};
 
 /// What the automata of one set may learn, in bytes: in any case, for each pattern, and at most.
 const SPARE_CACHE: usize = 64 << 10;
@@ -44,30 +48,44 @@ pub struct Set {
 impl Set {
     pub fn new(members: &[(&Trigger, &Pattern)]) -> Self {
         let (mut needed_by, mut without_literal) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        let mut required = Vec::new();
+        let (mut required, mut ignores_case) = (Vec::new(), false);
+        let mut sought = Vec::new();
         for (at, (_, pattern)) in members.iter().enumerate() {
-            let all = literals::required(&pattern.hir());
+            let hir = pattern.hir();
+            let all = literals::required(&hir);
+            ignores_case |= literals::ignores_case(&hir);
             without_literal.extend(all.is_empty().then_some(at));
             required.push(all.len());
             for (which, choices) in all.into_iter().enumerate() {
-                for literal in choices {
-                    needed_by.entry(literal).or_default().push((at, which));
-                }
+                sought.extend(choices.into_iter().map(|literal| (literal, (at, which))));
             }
         }
+        for (mut literal, need) in sought {
+            if ignores_case {
+                literal.make_ascii_lowercase();
+            }
+            needed_by.entry(literal).or_default().push(need);
+        }
+        // Of the literals that begin at one place, only the longest is found.
+        let with_prefixes = |literal: &Vec<u8>| {
+            let prefixes = (1..=literal.len()).filter_map(|end| needed_by.get(&literal[..end]));
+            prefixes.flatten().copied().collect()
+        };
         let kind = if needed_by.keys().map(Vec::len).sum::<usize>() <= FEW_LITERALS {
             AhoCorasickKind::DFA
         } else {
             AhoCorasickKind::ContiguousNFA
         };
+        // This kind of match has the vectorized search, unless case is ignored.
         let literals = (AhoCorasick::builder().kind(Some(kind)))
-            .ascii_case_insensitive(true)
+            .match_kind(MatchKind::LeftmostLongest)
+            .ascii_case_insensitive(ignores_case)
             .build(needed_by.keys())
             .expect("the limits on patterns are far below those of the search");
         Self {
             triggers: members.iter().map(|(it, _)| (*it).clone()).collect(),
             literals,
-            needed_by: needed_by.into_values().collect(),
+            needed_by: needed_by.keys().map(with_prefixes).collect(),
             required,
             without_literal,
             engines: members.iter().map(|_| None).collect(),
@@ -96,11 +114,15 @@ impl Set {
     }
 
     fn candidates(&self, line: &str) -> Vec<usize> {
-        let mut seen = Vec::new();
-        for hit in self.literals.find_overlapping_iter(line) {
+        let (mut seen, mut rest) = (Vec::new(), line.as_bytes());
+        while let Some(hit) = self.literals.find(rest) {
             if let Err(place) = seen.binary_search(&hit.pattern()) {
                 seen.insert(place, hit.pattern());
             }
+            rest = &rest[hit.start() + 1..];
+        }
+        if seen.is_empty() {
+            return self.without_literal.clone();
         }
         let mut met: Vec<_> = (seen.into_iter().flat_map(|it| &self.needed_by[it])).collect();
         met.sort();
@@ -144,6 +166,7 @@ impl Set {
 
 struct Engine {
     alphabet: Alphabet,
+    reach: Reach,
     nfa: NFA,
     dfa: Option<DFA>,
     cache: Option<Cache>,
@@ -152,13 +175,14 @@ struct Engine {
 
 impl Engine {
     fn new(pattern: &Pattern) -> Self {
-        let (nfa, alphabet) = pattern.automaton();
+        let (nfa, alphabet, reach) = pattern.automaton();
         let config = (DFA::config().unicode_word_boundary(true))
             .cache_capacity(SPARE_CACHE / 2)
             .skip_cache_capacity_check(true);
         let dfa = DFA::builder().configure(config).build_from_nfa(nfa.clone());
         Self {
             alphabet,
+            reach,
             nfa,
             dfa: dfa.ok(),
             cache: None,
@@ -172,7 +196,11 @@ impl Engine {
 
     fn matches(&mut self, line: &str) -> bool {
         let line = self.alphabet.spell(line);
-        let input = Input::new(&*line).earliest(true);
+        let start = match self.reach {
+            Reach::Whole => 0,
+            Reach::LastLine => memchr::memrchr(b'\n', line.as_bytes()).map_or(0, |at| at + 1),
+        };
+        let input = Input::new(&*line).range(start..).earliest(true);
         let by_dfa = self.dfa.as_ref().and_then(|dfa| {
             let cache = self.cache.get_or_insert_with(|| dfa.create_cache());
             dfa.try_search_fwd(cache, &input).ok()

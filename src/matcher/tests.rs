@@ -74,6 +74,14 @@ fn an_ending_pattern_must_reach_the_end_and_its_message_takes_the_suffix() {
 }
 
 #[test]
+fn an_ending_pattern_with_an_open_tail_sees_the_first_and_the_last_line_only() {
+    let entry = "disk failed\n SUBSYSTEM=scsi\n DEVICE=b8:0";
+    for (pattern, matches) in [("disk .*", 1), ("SUBSYSTEM.*", 0), ("DEVICE.*", 1)] {
+        assert_eq!(messages(ending(pattern, 1), &[entry]).len(), matches);
+    }
+}
+
+#[test]
 fn a_pattern_over_lines_gives_the_whole_entries_that_it_touches() {
     let entries = ["noise", "it begins", "middle", "the end", "after"];
     assert_eq!(
@@ -184,8 +192,8 @@ proptest! {
 
     #[test]
     fn a_set_matches_what_each_pattern_alone_matches(
-        patterns in prop::collection::vec(prop::string::string_regex(&format!(r"(\(\?i\))?\^?({ATOM}){{1,4}}\$?")).unwrap(), 1..4),
-        lines in prop::collection::vec("[abAksK1 \u{e9}\u{c9}\u{3b1}\u{3b3}\u{17f}\u{212a}\u{663}\u{4e2d}\u{4e2e}\u{2192}\u{2003}]{0,6}", 30),
+        patterns in prop::collection::vec(prop::string::string_regex(&format!(r"(\(\?i\))?\^?({ATOM}){{1,4}}(\.\*)?\$?")).unwrap(), 1..4),
+        lines in prop::collection::vec("[abAksK1 \n\u{e9}\u{c9}\u{3b1}\u{3b3}\u{17f}\u{212a}\u{663}\u{4e2d}\u{4e2e}\u{2192}\u{2003}]{0,6}", 30),
     ) {
         let triggers: Vec<_> = patterns.iter().map(|it| raising(it)).collect();
         let members: Vec<_> = triggers.iter().map(|it| (it, it.pattern().unwrap())).collect();
@@ -195,6 +203,21 @@ proptest! {
             let found: Vec<_> = set.find(line, line).into_iter().map(|(at, _)| at).collect();
             let expected: Vec<_> = (0..regexes.len()).filter(|at| regexes[*at].is_match(line)).collect();
             prop_assert_eq!(found, expected, "{:?}", line);
+        }
+    }
+
+    #[test]
+    fn words_that_overlap_or_begin_alike_are_all_found_in_a_long_line(
+        patterns in prop::collection::vec(r"(\(\?i\)|||||||)[abA]{3,6}(\.\*[abA]{3,6})?", 1..12),
+        lines in prop::collection::vec("[abAB]{0,120}", 10),
+    ) {
+        let triggers: Vec<_> = patterns.iter().map(|it| raising(it)).collect();
+        let members: Vec<_> = triggers.iter().map(|it| (it, it.pattern().unwrap())).collect();
+        let regexes = regex::RegexSet::new(&patterns).unwrap();
+        let mut set = Set::new(&members);
+        for line in &lines {
+            let found: Vec<_> = set.find(line, line).into_iter().map(|(at, _)| at).collect();
+            prop_assert_eq!(found, Vec::from_iter(regexes.matches(line)), "{:?}", line);
         }
     }
 }

@@ -1,12 +1,14 @@
 //! What the ledger of problems tells of each step. Events, metrics, the history and the commands consume it.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{
     event::{Blame, Event, Incident},
     finding::Attribution,
     record::LogPosition,
-    rule::RuleId,
+    rule::{Rule, RuleId},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,7 +82,7 @@ pub struct Report {
 /// The finding behind a report.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
-    pub rule: RuleId,
+    pub rule: Arc<Rule>,
     pub subject: String,
     pub attribution: Attribution,
     /// Unset for a plugin that could not tell, which node-problem-detector counts all the same.

@@ -6,7 +6,7 @@ use regex_automata::{
     meta,
     nfa::thompson::{self, NFA, WhichCaptures},
 };
-use regex_syntax::hir::{Class, Hir, HirKind, Look};
+use regex_syntax::hir::{Class, Dot, Hir, HirKind, Look};
 
 use super::{alphabet::Alphabet, text::show_bytes};
 
@@ -27,6 +27,13 @@ pub struct Pattern {
     pub size: usize,
     /// Whether it is run over several entries at a time.
     pub spans_entries: bool,
+}
+
+/// Where in a text an automaton is to search.
+#[derive(Clone, Copy, Debug)]
+pub enum Reach {
+    Whole,
+    LastLine,
 }
 
 impl Pattern {
@@ -57,8 +64,12 @@ impl Pattern {
     }
 
     /// Tells whether a line matches, for a pattern that does not span entries.
-    pub fn automaton(&self) -> (NFA, Alphabet) {
-        automaton(self.hir()).expect("it compiled when it was made")
+    pub fn automaton(&self) -> (NFA, Alphabet, Reach) {
+        let whole = self.hir();
+        let (hir, reach) =
+            without_tail(&whole).map_or((whole, Reach::Whole), |head| (head, Reach::LastLine));
+        let (nfa, alphabet) = automaton(hir).expect("it compiled when it was made");
+        (nfa, alphabet, reach)
     }
 
     /// Tells where the matches are, for a pattern that spans entries.
@@ -108,6 +119,20 @@ fn automaton(hir: Hir) -> Option<(NFA, Alphabet)> {
         (NFA::config().which_captures(WhichCaptures::None)).nfa_size_limit(Some(MAX_COMPILED));
     let nfa = (thompson::Compiler::new().configure(config)).build_from_hir(&hir);
     Some((nfa.ok()?, alphabet))
+}
+
+/// Most of node-problem-detector's patterns end in `.*\z`. Without that, a search stops sooner.
+fn without_tail(hir: &Hir) -> Option<Hir> {
+    let HirKind::Concat(parts) = hir.kind() else {
+        return None;
+    };
+    let [head @ .., rest, end] = &parts[..] else {
+        return None;
+    };
+    let takes_any = matches!(rest.kind(), HirKind::Repetition(it)
+        if (it.min, it.max) == (0, None) && *it.sub == Hir::dot(Dot::AnyCharExceptLF));
+    (takes_any && *end == Hir::look(Look::End) && !crosses_lines(hir))
+        .then(|| Hir::concat(head.to_vec()))
 }
 
 fn locator(hir: &Hir) -> Option<meta::Regex> {

@@ -49,3 +49,31 @@ pub struct Cursor {
     /// Tells apart records at a position that was used twice.
     pub mark: u64,
 }
+
+impl Cursor {
+    /// The same in every release, since the IDs of events and of the history's entries rest on it.
+    pub fn name(self) -> String {
+        let [stream, position, mark] = &mut [itoa::Buffer::new(); 3];
+        [
+            stream.format(self.stream),
+            position.format(self.position),
+            mark.format(self.mark),
+        ]
+        .join("/")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cursor_has_the_name_that_stored_ids_were_made_from() {
+        let cursor = Cursor {
+            stream: u64::MAX,
+            position: 7,
+            mark: 0,
+        };
+        assert_eq!(cursor.name(), "18446744073709551615/7/0");
+    }
+}

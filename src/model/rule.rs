@@ -80,6 +80,12 @@ impl Rule {
             promotion: None,
         }
     }
+
+    /// The kernel's log and a check can find one fault: the ID that the other's rule would have.
+    pub fn counterpart_id(&self) -> Option<String> {
+        let mut pairs = [(KERNEL_ID, CHECK_ID), (CHECK_ID, KERNEL_ID)].into_iter();
+        pairs.find_map(|(own, other)| Some([other, self.id.strip_prefix(own)?].concat()))
+    }
 }
 
 /// What to tell someone who has named a condition in place of a reason. Nothing if `name` is no such condition.

@@ -62,12 +62,14 @@ pub fn show_bytes(bytes: u64) -> String {
         UNITS[power as usize],
     );
     // Formatting a float is slow, and each OOM kill of a storm shows a size.
-    let rounded = |amount: u128| (amount + size / 2) / size;
+    let rounded = |amount: u128| (amount + size / 2) >> (10 * power);
+    let mut digits = itoa::Buffer::new();
     if power == 0 || bytes >= 100 * size {
-        format!("{} {unit}", rounded(bytes))
+        [digits.format(rounded(bytes)), " ", unit].concat()
     } else {
-        let tenths = rounded(bytes * 10);
-        format!("{}.{} {unit}", tenths / 10, tenths % 10)
+        let tenths = digits.format(rounded(bytes * 10));
+        let (whole, tenth) = tenths.split_at(tenths.len() - 1);
+        [whole, ".", tenth, " ", unit].concat()
     }
 }
 

@@ -122,7 +122,7 @@ impl Problems {
             Arrival::Backlog { age } => Some(age),
         };
         let is_recent = reach.is_some_and(|reach| age.is_none_or(|age| age < reach));
-        let time = now.ago(age.unwrap_or_default());
+        let time = age.map_or(now.wall, |age| now.ago(age));
         let occurrence = Occurrence::new(finding, pods, time, Some(*position));
         let (kind, key) = (state.rule.condition.clone(), &finding.subject.key);
         // A fault that outlasts a reboot need not be in this boot's log, so only a recovery settles it.
@@ -145,7 +145,11 @@ impl Problems {
                     Counting::PerIncident => self.dedup.begins(&state.rule, key, position.time),
                     Counting::OnChange { .. } => false,
                 };
-            self.raise_logged(&occurrence, found, is_enough, replays && age.is_some(), now)
+            if kind.is_some() {
+                self.raise_logged(&occurrence, found, is_enough, replays && age.is_some(), now)
+            } else {
+                "no condition, since its rule has none"
+            }
         } else {
             state.unjudged.retain(|open| !open.problem.is_about(key));
             state
@@ -193,9 +197,6 @@ impl Problems {
             return "its rule has gone";
         };
         let (rule, subject) = (&state.rule, &finding.subject);
-        let Some(kind) = &rule.condition else {
-            return "no condition, since its rule has none";
-        };
         let age = match position.arrival {
             Arrival::Live => Duration::ZERO,
             Arrival::Backlog { age } => age,
@@ -229,8 +230,11 @@ impl Problems {
             ..ActiveProblem::new(&subject.key, occurrence.message.clone(), 0, now)
         };
         let keeps_message = rule.counting == Counting::OnChange { message_too: false }
-            && (self.shown.get(kind))
-                .is_some_and(|shown| shown.status == Status::True && shown.reason == rule.reason);
+            && (rule
+                .condition
+                .as_ref()
+                .and_then(|kind| self.shown.get(kind)))
+            .is_some_and(|shown| shown.status == Status::True && shown.reason == rule.reason);
         if let Some(question) = &subject.open_question {
             let question = (**question).clone();
             state.ask(Unjudged { problem, question });

@@ -93,13 +93,18 @@ impl Outbox {
     }
 
     pub fn push(&mut self, event: Event, blame: Blame, now: Duration) {
-        let key = self.lane_for(&event.reason, blame.workload.clone(), now);
-        let lane = self.lanes.entry(key).or_insert_with(|| Lane {
-            budget: PER_LANE,
-            folded: None,
-            blame: Blame::default(),
-            is_mixed: false,
-        });
+        let key = (event.reason.clone(), blame.workload.clone());
+        let lane = if let Some(lane) = self.lanes.get_mut(&key) {
+            lane
+        } else {
+            let key = self.lane_for(key, now);
+            self.lanes.entry(key).or_insert_with(|| Lane {
+                budget: PER_LANE,
+                folded: None,
+                blame: Blame::default(),
+                is_mixed: false,
+            })
+        };
         let event = lane.fold(event, blame);
         if lane.budget.take(now) {
             self.enqueue(event);
@@ -109,18 +114,9 @@ impl Outbox {
     }
 
     /// A tenant with many workloads can use up no other namespace's lanes.
-    fn lane_for(
-        &mut self,
-        reason: &str,
-        workload: Option<(String, String)>,
-        now: Duration,
-    ) -> LaneKey {
-        let mut key = (reason.to_owned(), workload);
-        if self.lanes.contains_key(&key) {
-            return key;
-        }
+    fn lane_for(&mut self, mut key: LaneKey, now: Duration) -> LaneKey {
         (self.lanes).retain(|_, lane| lane.folded.is_some() || !lane.budget.is_full(now));
-        if let Some((namespace, workload)) = &mut key.1 {
+        if let (reason, Some((namespace, workload))) = &mut key {
             let others = self.lanes.keys().filter(|(other, _)| other == reason);
             let mut spaces: Vec<_> = others.filter_map(|(_, it)| Some(&it.as_ref()?.0)).collect();
             let siblings = spaces.iter().filter(|other| **other == namespace).count();

@@ -51,7 +51,7 @@ impl Problems {
                         if report
                             .cause
                             .as_ref()
-                            .is_some_and(|it| sources.contains(&it.rule)) =>
+                            .is_some_and(|it| sources.contains(&it.rule.id)) =>
                     {
                         has_moved |= self.count_incident(rule, report, now).is_some();
                     }

@@ -102,11 +102,13 @@ impl Problems {
         };
         let mut raised = Vec::new();
         for change in changes {
-            let id = match change {
-                Change::Opened(it) | Change::Repeated(it) | Change::Ended(it, _) => Some(&it.rule),
+            let rule = match change {
+                Change::Opened(it) | Change::Repeated(it) | Change::Ended(it, _) => {
+                    rule_of(&it.rule)
+                }
                 Change::Reported(report) => report.cause.as_ref().map(|cause| &cause.rule),
             };
-            let Some(rule) = id.and_then(rule_of) else {
+            let Some(rule) = rule else {
                 continue;
             };
             let nth = rule.condition.as_ref().map(|_| recorder.nth(&rule.reason));
@@ -186,7 +188,7 @@ impl Problems {
             in_metrics: true,
             is_silenced: false,
             cause: Some(Cause {
-                rule: rule.id.clone(),
+                rule: rule.clone(),
                 subject: String::new(),
                 attribution: Attribution::NODE_EVENT,
                 is_fault: true,

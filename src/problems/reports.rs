@@ -1,12 +1,11 @@
 //! Words the events and incidents that the ledger reports.
 
-use std::fmt::Write;
-
 use jiff::Timestamp;
 
 use super::{
     Problems,
     conditions::{Reading, describe_change},
+    ledger::Ledger,
     rule_state::RuleState,
 };
 use crate::{
@@ -15,8 +14,8 @@ use crate::{
         condition::{Condition, HELD_BY, Status},
         event::{Blame, Event, EventPod, Incident, Notice},
         finding::{ContainerRef, Finding, Holder, Verdict},
-        record::{Cursor, LogPosition},
-        rule::{CHECK_ID, COMPONENT, Counting, KERNEL_ID, Rule},
+        record::LogPosition,
+        rule::{COMPONENT, Counting},
         text::{MAX_MESSAGE, fingerprint, one_line},
         time::Now,
     },
@@ -87,6 +86,14 @@ impl<'a> Occurrence<'a> {
             position,
         }
     }
+
+    /// What tells its event from the others of its rule and subject.
+    fn moment(&self, ledger: &mut Ledger, now: Now) -> String {
+        match self.position {
+            Some(position) => position.cursor.name(),
+            None => format!("{}/{}", now.uptime.as_nanos(), ledger.next_order()),
+        }
+    }
 }
 
 fn name_holders(holders: &[Holder], pods: &Pods) -> String {
@@ -120,10 +127,10 @@ impl Problems {
         cause: &Occurrence,
         now: Now,
     ) {
-        let Some(rule) = self.rules.get(&cause.finding.rule).map(|state| &state.rule) else {
+        let Some(state) = self.rules.get(&cause.finding.rule) else {
             return;
         };
-        let Counting::OnChange { message_too } = rule.counting else {
+        let Counting::OnChange { message_too } = state.rule.counting else {
             return;
         };
         let Reading::Known {
@@ -145,53 +152,50 @@ impl Problems {
                 reason.to_owned(),
                 describe_change(kind, status, reason, &message),
             );
-            self.emit(cause, reason, &text, status == Status::True, now);
+            let moment = cause.moment(&mut self.ledger, now);
+            let is_problem = status == Status::True;
+            let report = self.word(state, cause, reason, &text, is_problem, &moment);
+            self.ledger.report(report);
         }
     }
 
-    pub(super) fn report(&mut self, occurrence: &Occurrence, now: Now) {
-        let state = self.rules.get(&occurrence.finding.rule);
-        let key = &occurrence.finding.subject.key;
-        if let Some(state) = state.filter(|it| !self.is_known_otherwise(&it.rule, key, now)) {
-            self.emit(
-                occurrence,
+    pub(super) fn report(&mut self, cause: &Occurrence, now: Now) {
+        let state = self.rules.get(&cause.finding.rule);
+        let key = &cause.finding.subject.key;
+        if let Some(state) = state.filter(|it| !self.is_known_otherwise(it, key, now)) {
+            let (reason, moment) = (
                 state.rule.reason.clone(),
-                &occurrence.message,
-                true,
-                now,
+                cause.moment(&mut self.ledger, now),
             );
+            let report = self.word(state, cause, reason, &cause.message, true, &moment);
+            self.ledger.report(report);
         }
     }
 
-    /// The kernel's log and a check can find one fault. Only the first of them reports it.
-    fn is_known_otherwise(&self, rule: &Rule, key: &str, now: Now) -> bool {
-        let other = [(KERNEL_ID, CHECK_ID), (CHECK_ID, KERNEL_ID)]
-            .into_iter()
-            .find_map(|(own, other)| {
-                let reason = rule.id.strip_prefix(own).filter(|_| !key.is_empty())?;
-                self.rules.get(&*[other, reason].concat())
-            });
-        other.is_some_and(|RuleState { rule, .. }| {
+    /// Of a rule and its counterpart, only the first to find a fault reports it.
+    fn is_known_otherwise(&self, state: &RuleState, key: &str, now: Now) -> bool {
+        let other = state.counterpart.as_ref().filter(|_| !key.is_empty());
+        other.is_some_and(|rule| {
             self.ledger.of(&rule.id).iter().any(|it| it.key == key)
                 || (rule.condition.is_none() && self.dedup.is_open(rule, key, now.uptime))
         })
     }
 
-    fn emit(
-        &mut self,
+    fn word(
+        &self,
+        state: &RuleState,
         cause: &Occurrence,
         reason: String,
         message: &str,
         is_problem: bool,
-        now: Now,
-    ) {
-        let Some(state) = self.rules.get(&cause.finding.rule) else {
-            return;
-        };
+        moment: &str,
+    ) -> Report {
         let (rule, finding, message) = (&state.rule, cause.finding, one_line(message));
         let (subject, container) = (&finding.subject, finding.subject.container.as_ref());
-        let is_shown = (self.ledger.of(&rule.id).iter())
-            .any(|problem| state.shows(problem) && problem.key == subject.key);
+        let is_shown = || {
+            (self.ledger.of(&rule.id).iter())
+                .any(|problem| state.shows(problem) && problem.key == subject.key)
+        };
         let incident = is_problem.then(|| Incident {
             time: Some(cause.time),
             reason: reason.clone(),
@@ -199,7 +203,7 @@ impl Problems {
             condition: rule
                 .condition
                 .clone()
-                .filter(|_| is_shown && finding.can_raise()),
+                .filter(|_| is_shown() && finding.can_raise()),
             condition_if_own: rule
                 .condition
                 .clone()
@@ -209,27 +213,12 @@ impl Problems {
             pod_uid: container.map(|container| container.pod_uid.clone()),
             container_id: container.and_then(|container| container.container_id.clone()),
         });
-        // Sized, since growing it would be a good part of a storm's cost.
-        let mut moment = String::with_capacity(64);
-        let _ = match cause.position.map(|position| position.cursor) {
-            Some(Cursor {
-                stream,
-                position,
-                mark,
-            }) => write!(moment, "{stream}/{position}/{mark}"),
-            None => write!(
-                moment,
-                "{}/{}",
-                now.uptime.as_nanos(),
-                self.ledger.next_order()
-            ),
-        };
         let event = Event {
             id: fingerprint(&[
                 &self.node_name,
                 &self.boot.id,
                 &rule.detector,
-                &moment,
+                moment,
                 &rule.id,
                 &subject.key,
             ]),
@@ -251,14 +240,14 @@ impl Problems {
             pod_uid: container.map(|container| container.pod_uid.clone()),
             process: subject.process.clone(),
         };
-        self.ledger.report(Report {
+        Report {
             event,
             blame,
             incident,
             in_metrics: rule.in_metrics,
             is_silenced: false,
             cause: Some(Cause {
-                rule: rule.id.clone(),
+                rule: rule.clone(),
                 subject: subject.key.clone(),
                 attribution: finding.attribution,
                 is_fault: finding.verdict == Verdict::Raised,
@@ -266,7 +255,7 @@ impl Problems {
                 span: None,
                 evidence: Vec::new(),
             }),
-        });
+        }
     }
 
     pub fn notify(&mut self, notice: &Notice, now: Now) {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -18,7 +19,9 @@ pub const MAX_LOGGED_SUBJECTS: usize = 64;
 
 #[derive(Debug)]
 pub struct RuleState {
-    pub rule: Rule,
+    pub rule: Arc<Rule>,
+    /// The check's rule that can find the same faults as this one of the kernel's log, or the reverse.
+    pub counterpart: Option<Arc<Rule>>,
     pub health: SourceHealth,
     /// Logged problems that may be the node's own.
     pub unjudged: Vec<Unjudged>,
@@ -63,7 +66,7 @@ pub struct Unjudged {
 }
 
 impl RuleState {
-    pub fn new(rule: Rule) -> Self {
+    pub fn new(rule: Arc<Rule>) -> Self {
         let health = match rule.initial {
             Initial::Pending => SourceHealth::Pending,
             Initial::Healthy => SourceHealth::Working,
@@ -71,6 +74,7 @@ impl RuleState {
         };
         Self {
             rule,
+            counterpart: None,
             health,
             unjudged: Vec::new(),
             matches: BTreeMap::new(),

@@ -199,6 +199,17 @@ fn an_applications_xid_names_its_pod_by_the_pid_if_the_name_fits() {
 }
 
 #[test]
+fn a_driver_that_is_loaded_later_makes_the_errors_after_it_forgeable() {
+    let node = Fixture::with(&[]);
+    let mut check = OwnershipCheck::new(node.host.clone());
+    let mut may_be_forged =
+        |raw| check.may_be_forged(&crate::kernel::kmsg::parse(raw, |_| Arrival::Live).unwrap());
+    assert!(!may_be_forged("3,1,1000000,-;early"));
+    node.write("/sys/module/neuron/version", "2");
+    assert!(may_be_forged("3,2,1200000,-;late"));
+}
+
+#[test]
 fn where_a_pod_can_log_errors_they_raise_nothing_clear_nothing_and_blame_no_pod() {
     let node = Fixture::with(&[("/sys/module/neuron/version", "2")]);
     let findings = |log: String| {

@@ -38,11 +38,11 @@ struct Ring(VecDeque<Result<&'static str, Errno>>);
 
 impl Read for Ring {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0
-            .pop_front()
-            .unwrap_or(Err(Errno::EAGAIN))?
-            .as_bytes()
-            .read(buffer)
+        let record = self.0.pop_front().unwrap_or(Err(Errno::EAGAIN))?;
+        if record.len() > buffer.len() {
+            return Err(Errno::EINVAL.into());
+        }
+        record.as_bytes().read(buffer)
     }
 }
 
@@ -64,6 +64,33 @@ fn a_ring_overrun_is_a_counted_gap() {
     assert_eq!(progress.unwrap(), Progress::End);
     let batch = pipeline.take();
     assert_eq!((batch.matches.len(), batch.lost), (1, 8899));
+}
+
+/// The lengths of the lines of one read, and how it has ended.
+fn read_ring(ring: Vec<Result<&'static str, Errno>>) -> (Vec<usize>, io::Result<Progress>) {
+    let mut lengths = Vec::new();
+    let progress = Stream::new(Ring(ring.into())).read(&mut |line| {
+        lengths.push(line.bytes.len());
+        true
+    });
+    (lengths, progress)
+}
+
+#[test]
+fn the_kernels_longest_records_always_find_room() {
+    let longest = ("x".repeat(8191) + "\n").leak();
+    let (lengths, progress) = read_ring(vec![Ok(&*longest); 50]);
+    assert_eq!(
+        (lengths, progress.unwrap()),
+        (vec![8191; 50], Progress::End)
+    );
+}
+
+#[test]
+fn records_that_were_read_before_an_error_are_not_lost_with_it() {
+    let ring = vec![Ok("a\n"), Ok("bb\n"), Ok("ccc\n")];
+    let (lengths, progress) = read_ring([ring, vec![Err(Errno::EIO); 2]].concat());
+    assert!(lengths.starts_with(&[1, 2]) && progress.is_err());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use super::*;
+use super::{super::conditions::NOT_CHECKED, *};
 use crate::model::recheck::Recheck;
 
 const IO_ERROR: &str = "Buffer I/O error on dev vda1, logical block 7, lost async page write";

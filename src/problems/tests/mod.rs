@@ -12,7 +12,7 @@ use super::*;
 use crate::{
     matcher::Matcher,
     model::{
-        condition::Status::{False, True, Unknown},
+        condition::Status::{self, False, True, Unknown},
         event::Event,
         finding::{Attribution, Finding, Verdict},
         input::LogBatch,
