@@ -154,7 +154,7 @@ impl Problems {
             );
             let moment = cause.moment(&mut self.ledger, now);
             let is_problem = status == Status::True;
-            let report = self.word(state, cause, reason, &text, is_problem, &moment);
+            let report = self.report_of(state, cause, reason, &text, is_problem, &moment);
             self.ledger.report(report);
         }
     }
@@ -167,7 +167,7 @@ impl Problems {
                 state.rule.reason.clone(),
                 cause.moment(&mut self.ledger, now),
             );
-            let report = self.word(state, cause, reason, &cause.message, true, &moment);
+            let report = self.report_of(state, cause, reason, &cause.message, true, &moment);
             self.ledger.report(report);
         }
     }
@@ -181,7 +181,7 @@ impl Problems {
         })
     }
 
-    fn word(
+    fn report_of(
         &self,
         state: &RuleState,
         cause: &Occurrence,

@@ -308,11 +308,11 @@ fn a_state_file_with_countless_events_or_values_loads_within_the_limit() {
     let mut saved: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     let time = jiff::Timestamp::now();
     let event = |id| json!({"id": id, "warning": true, "reason": "Many", "message": "m", "component": "c", "first": time, "last": time, "count": 1});
-    saved["events"] = (0..40_000).map(event).collect();
+    saved["events"] = (0..80_000).map(event).collect();
     fs::write(&path, saved.to_string()).unwrap();
     agent.start();
     wait_until("every incident", || {
-        crate::hardship::reported(&node, "Many") == 40_000
+        crate::hardship::reported(&node, "Many") == 80_000
     });
     assert_eq!(node.events("Many").len(), 513);
     assert_within_limit(&agent);
