@@ -28,6 +28,8 @@ const FEW_ENGINES: usize = 16;
 const RECENT_LINES: u64 = 8;
 /// Up to this many bytes of literals, the fastest search is small too.
 const FEW_LITERALS: usize = 512;
+/// Up to this many patterns, seeking more than the rarest text of each costs more than it spares.
+const FEW_PATTERNS: usize = 32;
 
 pub struct Set {
     pub triggers: Vec<Trigger>,
@@ -52,7 +54,10 @@ impl Set {
         let mut sought = Vec::new();
         for (at, (_, pattern)) in members.iter().enumerate() {
             let hir = pattern.hir();
-            let all = literals::required(&hir);
+            let mut all = literals::required(&hir);
+            if members.len() <= FEW_PATTERNS {
+                all.truncate(1);
+            }
             ignores_case |= literals::ignores_case(&hir);
             without_literal.extend(all.is_empty().then_some(at));
             required.push(all.len());

@@ -193,9 +193,12 @@ proptest! {
     #[test]
     fn a_set_matches_what_each_pattern_alone_matches(
         patterns in prop::collection::vec(prop::string::string_regex(&format!(r"(\(\?i\))?\^?({ATOM}){{1,4}}(\.\*)?\$?")).unwrap(), 1..4),
+        unrelated in prop_oneof![Just(0), Just(40)],
         lines in prop::collection::vec("[abAksK1 \n\u{e9}\u{c9}\u{3b1}\u{3b3}\u{17f}\u{212a}\u{663}\u{4e2d}\u{4e2e}\u{2192}\u{2003}]{0,6}", 30),
     ) {
         let triggers: Vec<_> = patterns.iter().map(|it| raising(it)).collect();
+        // A large set seeks more texts of each pattern.
+        let triggers = [triggers, vec![raising("unrelated"); unrelated]].concat();
         let members: Vec<_> = triggers.iter().map(|it| (it, it.pattern().unwrap())).collect();
         let regexes: Vec<_> = patterns.iter().map(|it| regex::Regex::new(it).unwrap()).collect();
         let mut set = Set::new(&members);
@@ -208,7 +211,7 @@ proptest! {
 
     #[test]
     fn words_that_overlap_or_begin_alike_are_all_found_in_a_long_line(
-        patterns in prop::collection::vec(r"(\(\?i\)|||||||)[abA]{3,6}(\.\*[abA]{3,6})?", 1..12),
+        patterns in prop::collection::vec(r"(\(\?i\)|||||||)[abA]{3,6}(\.\*[abA]{3,6})?", 1..48),
         lines in prop::collection::vec("[abAB]{0,120}", 10),
     ) {
         let triggers: Vec<_> = patterns.iter().map(|it| raising(it)).collect();
