@@ -130,7 +130,7 @@ fn on_a_full_node() {
         "A full node at rest, scraped every 30 s",
         seconds / REST.as_secs_f64() * 100.0
     );
-    let wake_ups = (gauge.sleeps() - sleeps) as f64 / REST.as_secs_f64() * 60.0;
+    let wake_ups = gauge.sleeps_since(&sleeps) as f64 / REST.as_secs_f64() * 60.0;
     println!("{:<46} {wake_ups:5.0} a minute", "Its wake-ups");
     memory::report("The same node", &agent, 110);
     let seconds = Gauge::of(agent.process()).cpu_during(|| {

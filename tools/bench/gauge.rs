@@ -1,6 +1,6 @@
 //! What the kernel says of a process.
 
-use std::{fs, time::Duration};
+use std::{collections::BTreeMap, fs, path::PathBuf, time::Duration};
 
 use nix::{time::clock_getcpuclockid, unistd::Pid};
 
@@ -23,18 +23,26 @@ impl Gauge {
         })
     }
 
-    /// How often its threads have gone to sleep. Those that have ended are left out.
-    pub fn sleeps(self) -> u64 {
+    /// By thread: how often it has gone to sleep.
+    pub fn sleeps(self) -> BTreeMap<PathBuf, u64> {
         let of_thread = |task: std::io::Result<fs::DirEntry>| {
-            let status = fs::read_to_string(task.ok()?.path().join("status")).ok()?;
+            let task = task.ok()?.path();
+            let status = fs::read_to_string(task.join("status")).ok()?;
             let line = status
                 .lines()
                 .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-            line?.trim().parse::<u64>().ok()
+            Some((task, line?.trim().parse().ok()?))
         };
         fs::read_dir(format!("/proc/{}/task", self.0))
             .unwrap()
             .filter_map(of_thread)
+            .collect()
+    }
+
+    /// The threads that have ended meanwhile are left out.
+    pub fn sleeps_since(self, before: &BTreeMap<PathBuf, u64>) -> u64 {
+        (self.sleeps().iter())
+            .map(|(task, count)| count - before.get(task).unwrap_or(&0))
             .sum()
     }
 
