@@ -272,13 +272,13 @@ impl<'a> Kill<'a> {
         let (process, figures) = rest.split_at(memchr::memrchr(b')', rest.as_bytes())?);
         let (mut resident, mut score) = (None::<u64>, None);
         for colon in memchr::memchr_iter(b':', figures.as_bytes()) {
-            let (name, value) = (&figures[..colon], &figures[colon + 1..]);
-            let is_numeral = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-');
-            let number = || &value[..value.bytes().take_while(is_numeral).count()];
+            let (name, after) = (&figures[..colon], &figures[colon + 1..]);
+            let value = || after.split_ascii_whitespace().next().unwrap_or_default();
             if name.ends_with("-rss") {
-                resident = Some(resident.unwrap_or(0).saturating_add(number().parse().ok()?));
-            } else if name.ends_with("oom_score_adj") {
-                score = number().parse().ok();
+                let kibibytes: u64 = value().trim_end_matches([',', 'k', 'B']).parse().ok()?;
+                resident = Some(resident.unwrap_or(0).saturating_add(kibibytes));
+            } else if name.ends_with(" oom_score_adj") {
+                score = value().parse().ok();
             }
         }
         Some(Self {
@@ -305,4 +305,18 @@ pub fn kill_start(line: &str) -> Option<usize> {
     let mut causes = CAUSES.iter();
     let before_cause = causes.find_map(|(start, _)| before.strip_suffix(start));
     Some(before_cause.unwrap_or(before).len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_whose_size_is_not_in_kibibytes_is_no_kill() {
+        let line = |size| format!("Killed process 7 (a) total-vm:1kB, anon-rss:{size}, UID:0");
+        assert!(is_kill(&line("12kB")));
+        for size in ["12MB", "1.5kB", "12x"] {
+            assert!(!is_kill(&line(size)), "{size}");
+        }
+    }
 }
