@@ -1,7 +1,6 @@
 //! Turns the ledger's changes into the history's lines. It holds only what may still change.
 
 use std::{
-    cell::LazyCell,
     collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Duration,
@@ -200,10 +199,10 @@ impl Recorder {
         }
         // A report's message is one line already.
         let message_hash = seen.victim.is_none().then(|| fingerprint(&[seen.message]));
-        let victim = LazyCell::new(|| seen.victim_hash());
+        let victim = seen.victim_hash();
         let is_alike = |it: &Tracked| {
             message_hash.is_none_or(|hash| it.message_hash == hash)
-                && it.stored.victim == *victim
+                && it.stored.victim == victim
                 && !it.has_lasted
                 && it.takes_in(seen, &self.boot)
         };
