@@ -97,16 +97,20 @@ impl CheckContext {
         }
     }
 
+    /// For the one call on `what` that may run at a time.
+    pub fn detached(&mut self, what: &str) -> &mut Detached {
+        self.calls.retain(|_, call| call.is_running());
+        (self.calls.entry(what.to_owned())).or_insert_with(|| Detached::sharing(&self.shared.host))
+    }
+
     /// Runs `look` on a thread of its own. While it hangs, `what` is not read a second time.
     pub async fn blocking<T: Send + 'static>(
         &mut self,
         what: &str,
         look: impl FnOnce(&Host) -> T + Send + 'static,
     ) -> Result<T, NoResult> {
-        let host = self.shared.host.clone();
-        self.calls.retain(|_, call| call.is_running());
-        let call = self.calls.entry(what.to_owned()).or_default();
-        let seen = call.run(self.read_timeout, move || look(&host)).await;
+        let (host, timeout) = (self.shared.host.clone(), self.read_timeout);
+        let seen = self.detached(what).run(timeout, move || look(&host)).await;
         seen.map_err(|error| cannot_read(what, &error))
     }
 
@@ -118,7 +122,8 @@ impl CheckContext {
         self.calls.retain(|_, call| call.is_running());
         let started = looks.into_iter().map(|(what, look)| {
             let host = self.shared.host.clone();
-            (self.calls.entry(what).or_default()).run(self.read_timeout, move || look(&host))
+            let call = (self.calls.entry(what)).or_insert_with(|| Detached::sharing(&host));
+            call.run(self.read_timeout, move || look(&host))
         });
         join_all(started).await
     }

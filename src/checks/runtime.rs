@@ -13,7 +13,7 @@ use super::{
     spec::{Check, CheckResult, CheckSpec, Reason},
 };
 use crate::{
-    host::{Failure, Host, cri, detached::Detached, kubelet::Address},
+    host::{Failure, Host, cri, kubelet::Address},
     model::{
         builtin_conditions::CONTAINER_RUNTIME_UNHEALTHY,
         finding::{Attribution, Finding, Verdict},
@@ -44,7 +44,6 @@ pub static SPEC: CheckSpec = CheckSpec {
             threshold: options.get(&THRESHOLD).unwrap_or(Duration::from_secs(2)),
             answered: None,
             is_registered: false,
-            connecting: Detached::default(),
         })
     },
 };
@@ -65,7 +64,6 @@ struct Runtime {
     answered: Option<Socket>,
     /// [`ClusterView::has_kubelet`](crate::model::cluster_view::ClusterView) at the last run.
     is_registered: bool,
-    connecting: Detached,
 }
 
 struct Socket {
@@ -91,7 +89,7 @@ impl Check for Runtime {
             // A list takes long on a busy node.
             let timeout = |call| answer_timeout * if call == cri::Call::Version { 1 } else { 2 };
             let reply = match &socket.path {
-                Ok(path) => cri::examine(path, timeout, &mut self.connecting).await,
+                Ok(path) => cri::examine(path, timeout, cx.detached("the socket")).await,
                 Err(error) => Err(Failure::CannotAsk(error.to_string())),
             };
             let (name, has_answered) = (socket.name.display(), cx.has_seen(&UNHEALTHY.id()));

@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
+use futures_util::future::{FutureExt, try_join, try_join_all};
 use h2::client::SendRequest;
 use http::{HeaderMap, Request};
 use prost::Message;
@@ -118,11 +118,17 @@ async fn call_all(
     client: &SendRequest<Bytes>,
     timeout: impl Fn(Call) -> Duration,
 ) -> Result<Health, Failure> {
-    let (version, took) = timed(client, Call::Version, timeout(Call::Version)).await?;
-    let runtime = name_and_version(&version)
-        .ok_or_else(|| Failure::Unhealthy("the answer is not a CRI version".to_owned()))?;
+    let version = async {
+        let (version, took) = timed(client, Call::Version, timeout(Call::Version)).await?;
+        let runtime = name_and_version(&version)
+            .ok_or_else(|| Failure::Unhealthy("the answer is not a CRI version".to_owned()))?;
+        Ok::<_, Failure>((runtime, took))
+    };
     let calls = [Call::ListPodSandbox, Call::ListContainers, Call::Status];
-    let replies = try_join_all(calls.map(|call| timed(client, call, timeout(call)))).await?;
+    let others = try_join_all(calls.map(|call| timed(client, call, timeout(call))));
+    // All are sent together. A failure of `Version` says the most, so the others' waits for it.
+    let ((runtime, took), replies) = try_join(version, others.map(Ok)).await?;
+    let replies = replies?;
     if let Some(reason) = why_not_ready(&replies[2].0) {
         return Err(Failure::Unhealthy(format!(
             "Status: RuntimeReady is false: {reason}"

@@ -66,6 +66,7 @@ pub struct Host {
 /// What is known of the node. Every clone of a [`Host`] shares it, for the agent's whole life.
 #[derive(Debug, Default)]
 struct Cache {
+    idle_threads: Arc<detached::IdleThreads>,
     inotify: Mutex<Weak<inotify::SharedInotify>>,
     facts: Mutex<Option<Arc<facts::NodeFacts>>>,
     seen_this_boot: Mutex<BTreeSet<String>>,
@@ -264,7 +265,8 @@ pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 }
 
 pub fn bytes_of(file: File, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    // The kernel's files state no size, and without room one is read 32 bytes at a time.
+    let mut bytes = Vec::with_capacity(1024);
     let stated_size = file.metadata()?.len();
     if stated_size > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         let cause = format!("larger than {}", crate::model::text::show_bytes(limit));

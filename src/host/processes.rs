@@ -42,6 +42,11 @@ fn parse(line: &[u8]) -> Option<ProcessStat> {
     is_whole.then(|| ProcessStat::from_read(line))?.ok()
 }
 
+/// The state follows the name, in which anything may stand.
+fn state_in(line: &[u8]) -> Option<u8> {
+    line.get(memchr::memrchr(b')', line)? + 2).copied()
+}
+
 /// How long after boot it started.
 pub fn started(process: &ProcessStat) -> Duration {
     Duration::from_millis(process.starttime.saturating_mul(TICK_MILLIS))
@@ -49,6 +54,10 @@ pub fn started(process: &ProcessStat) -> Duration {
 
 /// Shows `visit` each process below `proc`. One that ends meanwhile is passed over.
 pub fn scan(proc: &Path, mut visit: impl FnMut(&ProcessStat)) -> io::Result<()> {
+    each_line(proc, |line| parse(line).iter().for_each(&mut visit))
+}
+
+fn each_line(proc: &Path, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     let mut buffer = [0; 2048];
     for entry in fs::read_dir(proc)? {
         let name = entry?.file_name();
@@ -56,10 +65,8 @@ pub fn scan(proc: &Path, mut visit: impl FnMut(&ProcessStat)) -> io::Result<()> 
             continue;
         }
         let stat = File::open(proc.join(name).join("stat"));
-        if let Ok(length) = stat.and_then(|mut stat| stat.read(&mut buffer))
-            && let Some(process) = parse(&buffer[..length])
-        {
-            visit(&process);
+        if let Ok(length) = stat.and_then(|mut stat| stat.read(&mut buffer)) {
+            visit(&buffer[..length]);
         }
     }
     Ok(())
@@ -94,9 +101,14 @@ pub fn survey(host: &Host, after: Duration) -> io::Result<Arc<Survey>> {
         },
         true,
     );
-    scan(&host.resolve("/proc")?, |process| {
-        is_empty = false;
-        survey.see(process);
+    each_line(&host.resolve("/proc")?, |line| {
+        let state = state_in(line);
+        is_empty &= state.is_none();
+        if matches!(state, Some(b'D' | b'Z'))
+            && let Some(process) = parse(line)
+        {
+            survey.see(&process);
+        }
     })?;
     if is_empty {
         return Err(io::Error::other("it shows no process"));
@@ -163,6 +175,7 @@ mod tests {
             (&*process.comm, process.state, process.ppid),
             ("a) Z 1 (b", 'S', 3)
         );
+        assert_eq!(state_in(line.as_bytes()), Some(b'S'));
         assert!((0..40).all(|cut| parse(&line.as_bytes()[..cut]).is_none()));
     }
 

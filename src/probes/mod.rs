@@ -111,7 +111,7 @@ pub enum Runner {
 
 impl Runner {
     pub fn new(probe: &Probe, shared: &checks::Shared, plugins: &plugins::Plugins) -> Self {
-        let (host, call) = (shared.host.clone(), Detached::default());
+        let (host, call) = (shared.host.clone(), Detached::sharing(&shared.host));
         match probe.task.clone() {
             Task::Check { name, options } => {
                 let spec = checks::find(name).expect("a plan has only checks of the registry");
