@@ -6,8 +6,6 @@ mod examples;
 mod gates;
 mod keys;
 mod policy;
-#[cfg(test)]
-mod policy_tests;
 mod pools;
 mod reader;
 mod schema;

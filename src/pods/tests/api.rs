@@ -408,3 +408,49 @@ proptest! {
         prop_assert!(!outcome.contains("hunter2"));
     }
 }
+
+#[test]
+fn a_restart_gives_only_the_operations_that_were_missed() {
+    let [stays, goes, changes] = ["stays", "goes", "changes"].map(api_pod);
+    let mut tracker = Tracker::new();
+    tracker.list(&[
+        &stays,
+        &with(
+            &goes,
+            "metadata ownerReferences",
+            json!([{"kind": "PyTorchJob", "name": "train", "controller": true}]),
+        ),
+        &changes,
+    ]);
+    let mut tracker = tracker.restarted();
+    let changed = with(&changes, "spec containers 0 image", json!("other"));
+    assert_eq!(
+        tracker.list(&[&stays, &changed, &api_pod("new")]),
+        ["REMOVE goes", "ADD new", "UPDATE changes"]
+    );
+    let operations = &tracker.operations()[3..];
+    assert_eq!(operations[0].pod.workload, "PyTorchJob/train");
+    assert_eq!(operations[2].changed, ["spec.containers[c].image"]);
+    assert!(operations.iter().all(|it| !it.initial));
+}
+
+#[test]
+fn only_a_pod_that_was_seen_to_come_is_timed_until_ready() {
+    let ready = |pod: &Value| with(pod, "status conditions 0 status", json!("True"));
+    let [old, new] = ["old", "new"].map(api_pod);
+    let mut tracker = Tracker::new();
+    tracker.list(&[&old]);
+    tracker.change(&new);
+    tracker.wait(7);
+    for pod in [
+        ready(&old),
+        ready(&new),
+        new.clone(),
+        ready(&new),
+        ready(&api_pod("late")),
+    ] {
+        tracker.change(&pod);
+    }
+    let times = tracker.pods.stats().pop().unwrap().ready_times;
+    assert_eq!((times.count, times.seconds), (1, 7.0));
+}

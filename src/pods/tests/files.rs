@@ -326,3 +326,36 @@ fn the_pods_of_a_source_that_is_turned_off_over_a_restart_are_removed() {
     assert_eq!(tracker.step(hung), ["REMOVE web"]);
     assert_eq!(tracker.step(folder(&[])), ["REMOVE demo-node-a"]);
 }
+
+#[test]
+fn an_expected_pod_is_missing_after_the_grace_and_unknown_while_the_folder_is_unreadable() {
+    let expected = vec!["demo".to_owned()];
+    let mut tracker = Tracker::following(&PodSources {
+        static_pods: true,
+        expected,
+        ..PodSources::default()
+    });
+    tracker.step(folder(&[("demo.yaml", &demo(1))]));
+    tracker.step(folder(&[]));
+    tracker.wait(100);
+    tracker.step(folder(&[("demo.yaml", &demo(1))]));
+    tracker.wait(3600);
+    assert_eq!(tracker.raised(), NOTHING);
+    tracker.step(folder(&[]));
+    tracker.wait(120);
+    assert_eq!(tracker.raised(), ["StaticPodMissing demo"]);
+    assert!(
+        tracker
+            .result("StaticPodMissing")
+            .unwrap()
+            .message
+            .contains("demo.yaml was removed at")
+    );
+    tracker.step(folder(&[("demo.yaml", &demo(1))]));
+    assert_eq!(tracker.verdict("StaticPodMissing"), Some(Verdict::Ok));
+
+    let mut tracker = tracker.restarted();
+    tracker.step(scanned(Listing::Unreadable("denied".into())));
+    tracker.wait(3600);
+    assert_eq!(tracker.verdict("StaticPodMissing"), Some(Verdict::Unknown));
+}

@@ -5,11 +5,10 @@ use serde_json::{Value, json};
 use super::{folder, folder_of, scanned};
 use crate::{
     model::{
-        finding::Verdict,
-        pod::{Content, Listing, PodInput, PodSources, Trouble},
+        pod::{Content, Listing, PodInput, Trouble},
         sandbox::{ContainerRun, Sandbox},
     },
-    pods::fixture::{NOTHING, Tracker, api_pod, manifest, mirror_pod, with},
+    pods::fixture::{NOTHING, Tracker, manifest, mirror_pod, with},
 };
 
 const POD: &str = "static pod default/demo-node-a of /etc/kubernetes/manifests/demo.yaml";
@@ -375,81 +374,4 @@ fn a_missing_mirror_tells_whether_its_pod_runs_unseen() {
     assert!(message(&tracker).ends_with(": it is running unseen (image app:1, privileged)"));
     tracker.step(PodInput::Sandboxes(Some(Vec::new())));
     assert!(message(&tracker).contains(": it is not running"));
-}
-
-#[test]
-fn an_expected_pod_is_missing_after_the_grace_and_unknown_while_the_folder_is_unreadable() {
-    let expected = vec!["demo".to_owned()];
-    let mut tracker = Tracker::following(&PodSources {
-        static_pods: true,
-        expected,
-        ..PodSources::default()
-    });
-    tracker.step(demo("1"));
-    tracker.step(folder(&[]));
-    tracker.wait(100);
-    tracker.step(demo("1"));
-    assert_eq!(tracker.raised_after(LONG), NOTHING);
-    tracker.step(folder(&[]));
-    assert_eq!(tracker.raised_after(120), ["StaticPodMissing demo"]);
-    assert!(
-        tracker
-            .result("StaticPodMissing")
-            .unwrap()
-            .message
-            .contains("demo.yaml was removed at")
-    );
-    tracker.step(demo("1"));
-    assert_eq!(tracker.verdict("StaticPodMissing"), Some(Verdict::Ok));
-
-    let mut tracker = tracker.restarted();
-    tracker.step(scanned(Listing::Unreadable("denied".into())));
-    tracker.wait(LONG);
-    assert_eq!(tracker.verdict("StaticPodMissing"), Some(Verdict::Unknown));
-}
-
-#[test]
-fn a_restart_gives_only_the_operations_that_were_missed() {
-    let [stays, goes, changes] = ["stays", "goes", "changes"].map(api_pod);
-    let mut tracker = Tracker::new();
-    tracker.list(&[
-        &stays,
-        &with(
-            &goes,
-            "metadata ownerReferences",
-            json!([{"kind": "PyTorchJob", "name": "train", "controller": true}]),
-        ),
-        &changes,
-    ]);
-    let mut tracker = tracker.restarted();
-    let changed = with(&changes, "spec containers 0 image", json!("other"));
-    assert_eq!(
-        tracker.list(&[&stays, &changed, &api_pod("new")]),
-        ["REMOVE goes", "ADD new", "UPDATE changes"]
-    );
-    let operations = &tracker.operations()[3..];
-    assert_eq!(operations[0].pod.workload, "PyTorchJob/train");
-    assert_eq!(operations[2].changed, ["spec.containers[c].image"]);
-    assert!(operations.iter().all(|it| !it.initial));
-}
-
-#[test]
-fn only_a_pod_that_was_seen_to_come_is_timed_until_ready() {
-    let ready = |pod: &Value| with(pod, "status conditions 0 status", json!("True"));
-    let [old, new] = ["old", "new"].map(api_pod);
-    let mut tracker = Tracker::new();
-    tracker.list(&[&old]);
-    tracker.change(&new);
-    tracker.wait(7);
-    for pod in [
-        ready(&old),
-        ready(&new),
-        new.clone(),
-        ready(&new),
-        ready(&api_pod("late")),
-    ] {
-        tracker.change(&pod);
-    }
-    let times = tracker.pods.stats().pop().unwrap().ready_times;
-    assert_eq!((times.count, times.seconds), (1, 7.0));
 }
