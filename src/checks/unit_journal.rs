@@ -3,13 +3,14 @@
 mod log;
 
 use std::{
-    io,
+    io, iter,
     sync::{Arc, Mutex, Weak},
     thread,
     time::Duration,
 };
 
 use glob::Pattern;
+use nix::sys::inotify::AddWatchFlags;
 use tokio::sync::watch;
 
 pub use self::log::{Moment, Unit, UnitLog};
@@ -26,6 +27,8 @@ use crate::{
 
 /// However busy the journal is, it is read only this often.
 const PAUSE: Duration = Duration::from_secs(1);
+/// The same, while it gains only entries that are not about units, as on most nodes it always does.
+const PAUSE_WITHOUT_NEWS: Duration = Duration::from_secs(2);
 /// A mount over a watched folder gives no event.
 const RECHECK: Duration = Duration::from_mins(1);
 
@@ -92,6 +95,18 @@ impl UnitJournal {
         })
     }
 
+    /// Takes all changes. True if they are writes to known files, and add nothing to read.
+    /// That is far cheaper to tell than [`Self::catch_up`], which lists the folders.
+    fn finds_no_news_in(&self, changes: &OwnInotify) -> bool {
+        let writes =
+            AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ATTRIB | AddWatchFlags::IN_CLOSE_WRITE;
+        let batches = iter::repeat_with(|| changes.take()).take_while(|events| !events.is_empty());
+        let kinds: AddWatchFlags = batches.flatten().map(|event| event.mask).collect();
+        !kinds.is_empty()
+            && writes.contains(kinds)
+            && (lock(&self.reader).as_mut()).is_some_and(Reader::is_at_end_of_open_files)
+    }
+
     /// It holds the reader up, so nothing that can hang is done meanwhile.
     pub fn log(&self) -> watch::Ref<'_, UnitLog> {
         self.log.borrow()
@@ -118,18 +133,63 @@ impl UnitJournal {
 
 fn listen(journal: &Weak<UnitJournal>, waiter: &Waiter) {
     let (mut changes, mut folders) = (OwnInotify::new(), Vec::new());
+    let (mut is_watched, mut is_readable) = (false, false);
     while let Some(journal) = journal.upgrade() {
-        while !changes.take().is_empty() {}
-        let is_watched = changes.watch(&folders);
-        // The checks read again, and report the error.
-        let _ = journal.catch_up(None, host::now);
+        let has_no_news = journal.finds_no_news_in(&changes) && is_watched && is_readable;
+        if !has_no_news {
+            is_watched = changes.watch(&folders);
+            // The checks read again, and report the error.
+            is_readable = journal.catch_up(None, host::now).is_ok();
+        }
         let found = (lock(&journal.reader).as_ref()).map(|reader| reader.folders().to_vec());
         drop(journal);
-        // A change in a folder that was not yet watched has gone unheard.
-        let is_new = found.as_ref().is_some_and(|found| *found != folders);
-        folders = found.unwrap_or(folders);
-        if !is_new && waiter.wait(None, Some(PAUSE)) != Wake::Stop && is_watched {
+        if let Some(found) = found.filter(|found| *found != folders) {
+            // A change in a folder that was not yet watched has gone unheard.
+            (folders, is_watched) = (found, false);
+            continue;
+        }
+        let pause = if has_no_news {
+            PAUSE_WITHOUT_NEWS
+        } else {
+            PAUSE
+        };
+        if waiter.wait(None, Some(pause)) != Wake::Stop && is_watched {
             waiter.wait(changes.fd(), Some(RECHECK));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::{checks::tests::log_units, host::fixture::Fixture};
+
+    #[test]
+    fn only_a_write_of_other_entries_to_a_known_file_is_no_news() {
+        let node = Fixture::with(&[]);
+        let folder = node.path(&format!("/var/log/journal/{:032}", 1));
+        fs::create_dir_all(&folder).unwrap();
+        log_units(&node, 0, &["started a.service"]);
+        let (journal, mut changes) = (UnitJournal::new(&node.host), OwnInotify::new());
+        assert!(changes.watch(std::slice::from_ref(&folder)));
+        let is_news = |change: &dyn Fn()| {
+            journal.catch_up(None, host::now).unwrap();
+            change();
+            !journal.finds_no_news_in(&changes)
+        };
+        // With no critical unit, a clean exit is not read.
+        let other_entry = || log_units(&node, 0, &["exited a.service"]);
+        assert!(!is_news(&other_entry));
+        assert!(is_news(&|| log_units(&node, 0, &["failed a.service"])));
+        assert!(!is_news(&other_entry));
+        assert!(is_news(&|| ()), "a mount over the folder gives no event");
+        let new = folder.join("new.journal");
+        assert!(is_news(&|| fs::write(&new, "").unwrap()));
+        let whole = || {
+            fs::copy(folder.join("system.journal"), &new).unwrap();
+        };
+        assert!(is_news(&whole));
     }
 }

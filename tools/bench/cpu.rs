@@ -23,7 +23,7 @@ pub const FLOOD: usize = 200_000;
 pub const STORM: u32 = 20_000;
 /// Two rounds of the slowest check.
 const REST: Duration = Duration::from_mins(4);
-const BUSY: Duration = Duration::from_mins(1);
+const SCRAPE_EVERY: Duration = Duration::from_secs(30);
 
 pub fn run() {
     under_load();
@@ -116,34 +116,20 @@ fn on_a_full_node() {
             .all(|kind| node.condition(kind)["status"] == "False")
     });
 
-    let scrape_every = Duration::from_secs(30);
-    let gauge = Gauge::of(agent.process());
-    let sleeps = gauge.sleeps();
-    let seconds = gauge.cpu_during(|| {
-        for _ in 0..REST.as_secs() / scrape_every.as_secs() {
-            agent.request("/metrics").text();
-            thread::sleep(scrape_every);
-        }
+    measure_rest(&agent, "A full node at rest, scraped every 30 s", || {
+        thread::sleep(SCRAPE_EVERY);
     });
-    println!(
-        "{:<46} {:5.3}% of a core",
-        "A full node at rest, scraped every 30 s",
-        seconds / REST.as_secs_f64() * 100.0
-    );
-    let wake_ups = gauge.sleeps_since(&sleeps) as f64 / REST.as_secs_f64() * 60.0;
-    println!("{:<46} {wake_ups:5.0} a minute", "Its wake-ups");
     memory::report("The same node", &agent, 110);
-    let seconds = Gauge::of(agent.process()).cpu_during(|| {
-        let began = Instant::now();
-        for batch in 1..=600 {
-            memory::write_journal(&agent.host, 10);
-            thread::sleep((BUSY / 600 * batch).saturating_sub(began.elapsed()));
-        }
-    });
-    println!(
-        "{:<46} {:5.3}% of a core",
+    measure_rest(
+        &agent,
         "The same, with 100 journal entries a second",
-        seconds / BUSY.as_secs_f64() * 100.0
+        || {
+            let began = Instant::now();
+            for batch in 1..=300 {
+                memory::write_journal(&agent.host, 10);
+                thread::sleep((SCRAPE_EVERY / 300 * batch).saturating_sub(began.elapsed()));
+            }
+        },
     );
     for condition in items(&agent.get("/conditions"))
         .iter()
@@ -152,6 +138,21 @@ fn on_a_full_node() {
         println!("  not measured, since {}", text(&condition["message"]));
     }
     assert!(agent.stop().success());
+}
+
+fn measure_rest(agent: &Agent, what: &str, between_scrapes: impl Fn()) {
+    let gauge = Gauge::of(agent.process());
+    let (sleeps, began) = (gauge.sleeps(), Instant::now());
+    let seconds = gauge.cpu_during(|| {
+        for _ in 0..REST.as_secs() / SCRAPE_EVERY.as_secs() {
+            agent.request("/metrics").text();
+            between_scrapes();
+        }
+    });
+    let span = began.elapsed().as_secs_f64();
+    println!("{what:<46} {:5.3}% of a core", seconds / span * 100.0);
+    let wake_ups = gauge.sleeps_since(&sleeps) as f64 / span * 60.0;
+    println!("{:<46} {wake_ups:5.0} a minute", "Its wake-ups");
 }
 
 fn healthy_kubelet() -> u16 {

@@ -95,6 +95,17 @@ impl Reader {
         }
     }
 
+    /// Whether the files that are open have gained nothing to read. It does not look for new files.
+    pub fn is_at_end_of_open_files(&mut self) -> bool {
+        // A file that could not be read may have got its header since.
+        self.unreadable.is_empty()
+            && !self.files.is_empty()
+            && self.files.iter_mut().fold(true, |is_at_end, file| {
+                file.refresh(&self.query);
+                is_at_end && file.next.is_none()
+            })
+    }
+
     /// Where a change can mean a new entry, as of the last read.
     pub fn folders(&self) -> &[PathBuf] {
         &self.folders
