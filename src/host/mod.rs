@@ -33,7 +33,6 @@ pub mod wtmp;
 
 use std::{
     collections::BTreeSet,
-    ffi::OsString,
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
@@ -101,38 +100,41 @@ impl Host {
     /// The agent's path for one of the node's. Symlinks and `..` resolve as they would on the
     /// node, so the result never leaves the root. It need not exist.
     pub fn resolve(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
-        let mut resolved = self.root.to_path_buf();
-        let mut ahead = steps_reversed(path.as_ref());
-        let (mut symlinks, mut exists) = (0, true);
-        while let Some(step) = ahead.pop() {
-            if step == ".." {
-                exists = true;
-                if *resolved != *self.root {
+        let mut resolved = PathBuf::with_capacity(256);
+        resolved.push(&self.root);
+        self.walk(&mut resolved, path.as_ref(), &mut 0)?;
+        Ok(resolved)
+    }
+
+    /// Moves `resolved` along `path`, and counts the `symlinks` on the way.
+    fn walk(&self, resolved: &mut PathBuf, path: &Path, symlinks: &mut usize) -> io::Result<()> {
+        let mut exists = true;
+        for step in path.components() {
+            match step {
+                Component::Normal(name) => resolved.push(name),
+                Component::ParentDir if *resolved != *self.root => {
                     resolved.pop();
-                }
-                continue;
-            }
-            resolved.push(step);
-            // Most paths that discovery tries are missing, and no link lies below a missing folder.
-            let target = match exists.then(|| fs::read_link(&resolved)) {
-                Some(Ok(target)) => target,
-                Some(Err(error)) => {
-                    exists = !is_absent(&error);
+                    exists = true;
                     continue;
                 }
-                None => continue,
-            };
-            symlinks += 1;
-            if symlinks > MAX_SYMLINKS {
-                return Err(Errno::ELOOP.into());
+                _ => continue,
             }
-            resolved.pop();
-            if target.is_absolute() {
-                resolved = self.root.to_path_buf();
+            // Most paths that discovery tries are missing, and no link lies below a missing folder.
+            match exists.then(|| fs::read_link(&resolved)) {
+                Some(Ok(_)) if *symlinks == MAX_SYMLINKS => return Err(Errno::ELOOP.into()),
+                Some(Ok(target)) => {
+                    *symlinks += 1;
+                    resolved.pop();
+                    if target.is_absolute() {
+                        self.root.as_ref().clone_into(resolved);
+                    }
+                    self.walk(resolved, &target, symlinks)?;
+                }
+                Some(Err(error)) => exists = !is_absent(&error),
+                None => {}
             }
-            ahead.extend(steps_reversed(&target));
         }
-        Ok(resolved)
+        Ok(())
     }
 
     /// The node's own path for where `path` leads.
@@ -241,14 +243,6 @@ pub fn is_absent(error: &io::Error) -> bool {
         error.kind(),
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
     )
-}
-
-fn steps_reversed(path: &Path) -> Vec<OsString> {
-    path.components()
-        .rev()
-        .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir))
-        .map(|part| part.as_os_str().to_owned())
-        .collect()
 }
 
 /// Opens a file for reading without waiting for a writer, should it be a pipe.
