@@ -97,7 +97,8 @@ impl Reader {
 
     /// Whether the files that are open have gained nothing to read. It does not look for new files.
     pub fn is_at_end_of_open_files(&mut self) -> bool {
-        // A file that could not be read may have got its header since.
+        // A file that could not be read may have got its header since. All files are refreshed,
+        // so that what they have gained comes in order.
         self.unreadable.is_empty()
             && !self.files.is_empty()
             && self.files.iter_mut().fold(true, |is_at_end, file| {
